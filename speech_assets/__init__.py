@@ -1,0 +1,1 @@
+"""Turns speech corpora into datasets of neural codec tokens, and accounts for every sample."""

@@ -1,0 +1,52 @@
+"""The building blocks of a recipe's settings."""
+
+import os
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+
+
+class _Private:
+    """Marks a setting that says where or how a build runs, which a release must not depend on or reveal."""
+
+
+PRIVATE = _Private()
+
+
+def resolve(location: str, folder: str) -> str:
+    """A location as an absolute path or a URL. Relative paths start from `folder`."""
+    if "://" in location:
+        return location.rstrip("/")
+    return os.path.normpath(os.path.join(folder, os.path.expanduser(location)))  # noqa: PTH111, PTH118
+
+
+def recipe_folder(info: ValidationInfo) -> str:
+    """The folder of the recipe being read, or the working directory for settings made in Python."""
+    return (info.context or {}).get("folder") or os.getcwd()  # noqa: PTH109
+
+
+Location = Annotated[str, AfterValidator(lambda value, info: resolve(value, recipe_folder(info)))]
+"""A path or an fsspec URL. Fields that hold one are also marked `PRIVATE`."""
+
+
+class Settings(BaseModel):
+    """Frozen settings that refuse unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
+
+    def public(self) -> dict[str, Any]:
+        """The settings that shape a release, as JSON values."""
+        plain = self.model_dump(mode="json", serialize_as_any=True)
+        return {
+            name: _public(getattr(self, name), plain[name])
+            for name, field in type(self).model_fields.items()
+            if PRIVATE not in field.metadata
+        }
+
+
+def _public(value: Any, plain: Any) -> Any:
+    if isinstance(value, Settings):
+        return value.public()
+    if isinstance(value, tuple | list):
+        return [_public(*pair) for pair in zip(value, plain, strict=True)]
+    return plain
