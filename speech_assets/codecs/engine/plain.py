@@ -1,0 +1,66 @@
+"""Runs layers with torch's own operators, on a batch of clips of different lengths."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from speech_assets.codecs.engine.layers import Conv, Elu, Layer, Residual, Snake, Tanh, Upsample
+
+
+def run(layers: Sequence[Layer], batch: Tensor, lengths: Sequence[int]) -> tuple[Tensor, Sequence[int]]:
+    """Maps (clips, channels, steps) and each clip's length to the same for the output.
+
+    What lies past a clip's length is arbitrary, in the input and the output, and affects nothing.
+    """
+    for layer in layers:
+        match layer:
+            case Conv():
+                padded = _padded(layer, batch, lengths)
+                batch = functional.conv1d(padded, layer.weight, layer.bias, layer.stride, 0, layer.dilation)
+                lengths = [layer.output_steps(length) for length in lengths]
+            case Upsample():
+                full = functional.conv_transpose1d(
+                    _masked(batch, lengths), layer.weight, layer.bias, layer.stride
+                )
+                batch = full[..., layer.trim[0] : full.shape[2] - layer.trim[1]]
+                lengths = [layer.output_steps(length) for length in lengths]
+            case Snake():
+                wave = (batch * layer.alpha[:, None]).sin_().square_()
+                batch = torch.addcmul(batch, wave, layer.gain[:, None])
+            case Elu():
+                batch = functional.elu(batch)
+            case Tanh():
+                batch = batch.tanh()
+            case Residual():
+                shortcut = run([layer.shortcut], batch, lengths)[0] if layer.shortcut else batch
+                batch = shortcut + run(layer.branch, batch, lengths)[0]
+    return batch, lengths
+
+
+def reflected(steps: Tensor, left: int, right: int) -> Tensor:
+    """(channels, steps) with reflect padding."""
+    length = steps.shape[1]
+    lengthened = functional.pad(steps, (0, max(0, max(left, right) + 1 - length)))
+    return functional.pad(lengthened, (left, right), mode="reflect")[:, : left + length + right]
+
+
+def _masked(batch: Tensor, lengths: Sequence[int]) -> Tensor:
+    if min(lengths) == batch.shape[2]:
+        return batch
+    ends = torch.tensor(lengths).to(batch.device, non_blocking=True)
+    return batch.masked_fill(torch.arange(batch.shape[2], device=batch.device) >= ends[:, None, None], 0)
+
+
+def _padded(conv: Conv, batch: Tensor, lengths: Sequence[int]) -> Tensor:
+    left, right = conv.padding[0], max(map(conv.right_padding, lengths))
+    if left == right == 0:
+        return batch
+    if conv.pad_mode == "zeros":
+        return functional.pad(_masked(batch, lengths), (left, right))
+    padded = batch.new_zeros(*batch.shape[:2], left + batch.shape[2] + right)
+    for row, length in enumerate(lengths):
+        steps = reflected(batch[row, :, :length], left, conv.right_padding(length))
+        padded[row, :, : steps.shape[1]] = steps
+    return padded
