@@ -1,0 +1,1 @@
+"""Decoding, resampling, trimming and synthesizing speech."""
