@@ -31,18 +31,30 @@ def encoder_layers(
 
 
 def decoder_layers(
-    parameters: Parameters, prefix: str, latent_dim: int, width: int, strides: Sequence[int]
+    parameters: Parameters,
+    prefix: str,
+    latent_dim: int,
+    width: int,
+    strides: Sequence[int],
+    *,
+    unit_positions: Sequence[int] = (2, 3, 4),
+    output_names: Sequence[str] = (),
 ) -> list[Layer]:
-    """The decoder to one channel of audio. Each odd stride leaves its output one step short."""
+    """The decoder to one channel of audio. Each odd stride leaves its output one step short.
+
+    The last two arguments say where a variant keeps a block's residual units and the final two layers.
+    """
     layers: list[Layer] = [same_conv(parameters, f"{prefix}.model.0", latent_dim, width, taps=7)]
     for index, stride in enumerate(strides, start=1):
         block = f"{prefix}.model.{index}.block"
         layers.append(snake(parameters, f"{block}.0", width))
         layers.append(upsample(parameters, f"{block}.1", width, stride))
         width //= 2
-        layers += [residual_unit(parameters, f"{block}.{i}", width, d) for i, d in enumerate(DILATIONS, 2)]
-    layers.append(snake(parameters, f"{prefix}.model.{len(strides) + 1}", width))
-    layers.append(same_conv(parameters, f"{prefix}.model.{len(strides) + 2}", width, 1, taps=7, gain=0.3))
+        for position, dilation in zip(unit_positions, DILATIONS, strict=True):
+            layers.append(residual_unit(parameters, f"{block}.{position}", width, dilation))
+    snake_name, conv_name = output_names or [f"{prefix}.model.{len(strides) + i}" for i in (1, 2)]
+    layers.append(snake(parameters, snake_name, width))
+    layers.append(same_conv(parameters, conv_name, width, 1, taps=7, gain=0.3))
     return [*layers, Tanh()]
 
 
