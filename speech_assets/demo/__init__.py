@@ -1,0 +1,1 @@
+"""The demo: small synthetic corpora in the real layouts."""
