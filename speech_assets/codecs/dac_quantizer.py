@@ -54,7 +54,7 @@ class ResidualQuantizer:
         self.weight, self.bias = torch.cat(in_weights), torch.cat(in_biases)
         self._device, self._dim = device, codebook_dim
         self._codebooks = [codebook.to(device) for codebook in codebooks]
-        self._directions = [functional.normalize(codebook).T.contiguous() for codebook in self._codebooks]
+        self._directions = [functional.normalize(codebook) for codebook in self._codebooks]
         self._outputs = [(w.to(device), b.to(device)) for w, b in zip(out_weights, out_biases, strict=True)]
         inward = self.weight.double()
         self._taken = [
@@ -82,6 +82,12 @@ class ResidualQuantizer:
         codes = []
         for index, (directions, taken) in enumerate(zip(self._directions, self._taken, strict=True)):
             own = residual[:, index * self._dim : (index + 1) * self._dim]
-            codes.append((own @ directions).argmax(dim=1))
+            codes.append(_nearest(functional.normalize(own), directions))
             residual = residual - taken[codes[-1]]
         return torch.stack(codes)
+
+
+def _nearest(points: Tensor, directions: Tensor) -> Tensor:
+    """By squared distance. The lengths are 1 but for rounding, which breaks near-ties for the makers too."""
+    distances = (points @ directions.T).mul_(-2).add_(points.square().sum(1, keepdim=True))
+    return distances.add_(directions.square().sum(1)).argmin(dim=1)

@@ -96,14 +96,20 @@ class Residual:
 
 Layer = Conv | Upsample | Snake | Elu | Tanh | Residual
 AnyLayer = TypeVar("AnyLayer", bound=Layer)
+Weighted = TypeVar("Weighted", bound=Conv | Upsample)
 
 
 def output_steps(layers: Sequence[Layer], n_steps: int) -> int:
-    """The length of the output for an input of this length."""
+    """The length of the output for an input of this length. Nothing at any layer is nothing at the end."""
     for layer in layers:
-        if isinstance(layer, Conv | Upsample):
+        if n_steps and isinstance(layer, Conv | Upsample):
             n_steps = layer.output_steps(n_steps)
     return n_steps
+
+
+def shape_only(layer: Weighted) -> Weighted:
+    """The layer's geometry, without keeping its weights in memory."""
+    return replace(layer, weight=torch.zeros(()).expand(layer.weight.shape))
 
 
 def moved(layer: AnyLayer, device: str, dtype: torch.dtype) -> AnyLayer:

@@ -1,13 +1,15 @@
 """Layers made ready for one device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from speech_assets.codecs.base import Precision
-from speech_assets.codecs.engine import plain
-from speech_assets.codecs.engine.layers import Layer, moved
+from speech_assets.codecs.engine import onednn
+from speech_assets.codecs.engine.batches import BatchedNetwork
+from speech_assets.codecs.engine.layers import Conv, Layer, Upsample, output_steps, shape_only
+from speech_assets.codecs.engine.tuned import TunedNetwork, grouped
 
 
 class Network:
@@ -16,14 +18,23 @@ class Network:
     def __init__(
         self, layers: Sequence[Layer], device: str = "cpu", precision: Precision = "float32"
     ) -> None:
-        self._device, self._dtype = device, getattr(torch, precision)
-        self._layers = [moved(layer, device, self._dtype) for layer in layers]
+        self._device, dtype = device, getattr(torch, precision)
+        self._resizing = [shape_only(layer) for layer in layers if isinstance(layer, Conv | Upsample)]
+        self._run: Callable[[Sequence[Tensor]], list[Tensor]]
+        if device == "cpu" and onednn.is_available() and (groups := grouped(layers)):
+            self._run = TunedNetwork(groups, dtype)
+        else:
+            self._run = BatchedNetwork(layers, device, dtype)
 
     @torch.inference_mode()
     def __call__(self, clips: Sequence[Tensor]) -> list[Tensor]:
         """Maps each (steps, channels) clip, on any device, to float32 (steps, channels) on this device."""
-        outputs = []
-        for clip in clips:
-            batch, _ = plain.run(self._layers, clip.to(self._device, self._dtype).T[None], [len(clip)])
-            outputs.append(batch[0].T.float().contiguous())
-        return outputs
+        has_output = [output_steps(self._resizing, len(clip)) > 0 for clip in clips]
+        outputs = iter(self._run([clip for clip, has in zip(clips, has_output, strict=True) if has]))
+        return [
+            next(outputs) if has else self._nothing(clip) for clip, has in zip(clips, has_output, strict=True)
+        ]
+
+    def _nothing(self, clip: Tensor) -> Tensor:
+        channels = len(self._resizing[-1].bias) if self._resizing else clip.shape[1]
+        return torch.empty(0, channels, device=self._device)

@@ -1,6 +1,7 @@
 """Runs layers with torch's own operators, on a batch of clips of different lengths."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -12,13 +13,15 @@ from speech_assets.codecs.engine.layers import Conv, Elu, Layer, Residual, Snake
 def run(layers: Sequence[Layer], batch: Tensor, lengths: Sequence[int]) -> tuple[Tensor, Sequence[int]]:
     """Maps (clips, channels, steps) and each clip's length to the same for the output.
 
-    What lies past a clip's length is arbitrary, in the input and the output, and affects nothing.
+    What lies past a clip's length is arbitrary and affects nothing. In the input it may be overwritten.
     """
     for layer in layers:
         match layer:
             case Conv():
-                padded = _padded(layer, batch, lengths)
-                batch = functional.conv1d(padded, layer.weight, layer.bias, layer.stride, 0, layer.dilation)
+                batch, zeros = _padded(layer, batch, lengths)
+                batch = functional.conv1d(
+                    batch, layer.weight, layer.bias, layer.stride, zeros, layer.dilation
+                )
                 lengths = [layer.output_steps(length) for length in lengths]
             case Upsample():
                 full = functional.conv_transpose1d(
@@ -47,20 +50,31 @@ def reflected(steps: Tensor, left: int, right: int) -> Tensor:
 
 
 def _masked(batch: Tensor, lengths: Sequence[int]) -> Tensor:
-    if min(lengths) == batch.shape[2]:
-        return batch
-    ends = torch.tensor(lengths).to(batch.device, non_blocking=True)
-    return batch.masked_fill(torch.arange(batch.shape[2], device=batch.device) >= ends[:, None, None], 0)
+    """Zeroes what lies past each clip, in place."""
+    if (shortest := min(lengths)) < batch.shape[2]:
+        past = torch.arange(shortest, batch.shape[2], device=batch.device) >= _ends(
+            tuple(lengths), batch.device
+        )
+        batch[..., shortest:].masked_fill_(past, 0)
+    return batch
 
 
-def _padded(conv: Conv, batch: Tensor, lengths: Sequence[int]) -> Tensor:
+@lru_cache(maxsize=1)  # the layers between two strides share one copy to the device
+def _ends(lengths: tuple[int, ...], device: torch.device) -> Tensor:
+    pinned = device.type == "cuda"
+    return torch.tensor(lengths, pin_memory=pinned).to(device, non_blocking=pinned)[:, None, None]
+
+
+def _padded(conv: Conv, batch: Tensor, lengths: Sequence[int]) -> tuple[Tensor, int]:
+    """The batch, and how many zeros the convolution itself is still to add at each end."""
     left, right = conv.padding[0], max(map(conv.right_padding, lengths))
     if left == right == 0:
-        return batch
+        return batch, 0
     if conv.pad_mode == "zeros":
-        return functional.pad(_masked(batch, lengths), (left, right))
+        batch = _masked(batch, lengths)
+        return (batch, left) if left == right else (functional.pad(batch, (left, right)), 0)
     padded = batch.new_zeros(*batch.shape[:2], left + batch.shape[2] + right)
     for row, length in enumerate(lengths):
         steps = reflected(batch[row, :, :length], left, conv.right_padding(length))
         padded[row, :, : steps.shape[1]] = steps
-    return padded
+    return padded, 0
