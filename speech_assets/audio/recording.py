@@ -19,7 +19,6 @@ _OPTIONS = {
     # script or a reference to a URL is not audio.
     "format_whitelist": "wav,w64,aiff,au,caf,nistsphere,flac,wv,ape,mp3,aac,ogg,mov,matroska,asf,amr",
     "protocol_whitelist": "none",
-    "max_size": str(1 << 17),  # bytes in a packet of WAV; small ones cost more in Python than in decoding
 }
 # Containers whose header counts the samples, and in which a seek lands on a known sample.
 _SAMPLE_EXACT = frozenset({"wav", "w64", "aiff", "au", "caf", "nistsphere", "flac"})
@@ -101,7 +100,7 @@ class Recording:
             raise unreadable("The file holds no audio in a known encoding.")
         self._stream = stream = streams[0]
         stream.codec_context.thread_count = 1
-        self.rate: int = stream.rate
+        self.rate: int = stream.codec_context.sample_rate
         if not MIN_RATE <= self.rate <= MAX_RATE:
             raise unreadable(f"The sample rate, {self.rate} Hz, is outside {MIN_RATE} to {MAX_RATE} Hz.")
         codec = stream.codec_context.name

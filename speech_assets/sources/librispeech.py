@@ -8,8 +8,8 @@ from speech_assets.errors import SpeechAssetsError
 from speech_assets.sample import Audio, Blob, Drop, Sample
 from speech_assets.settings import PRIVATE, Location
 from speech_assets.sources.base import Credit, Source
-from speech_assets.sources.lines import NOT_UTF8, is_text, read_lines
-from speech_assets.sources.listing import AUDIO_SUFFIXES, Listing, base_name, misnamed, printable, walk
+from speech_assets.sources.lines import NOT_UTF8, bad_row, is_text, read_lines
+from speech_assets.sources.listing import AUDIO_SUFFIXES, Listing, misnamed, printable, walk
 
 TRANSCRIPTS = ".trans.txt"
 _SUBSET = re.compile(r"(?:^|/)(train|dev|test)(?:-[^/]*)?/[^/]+/[^/]+$")
@@ -73,10 +73,9 @@ def _chapter(listing: Listing, transcripts: list[str]) -> Iterator[Sample]:
             clip, origin = words[0], f"{shown}:{number}"
             named.add(clip)
             if not is_text(line):
-                yield Sample(printable(clip), origin, split=split, drop=Drop("bad_row", NOT_UTF8))
+                yield bad_row(origin, line, NOT_UTF8)
             elif "/" in clip:
-                drop = Drop("bad_row", "The line does not start with a clip's id.")
-                yield Sample(base_name(origin), origin, split=split, drop=drop)
+                yield bad_row(origin, line, "The line does not start with a clip's id.")
             else:
                 yield sample(clip, origin, words[1].strip() if len(words) > 1 else "")
     for clip, ending in endings.items():

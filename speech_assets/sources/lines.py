@@ -3,17 +3,21 @@
 import codecs
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO
 
+import xxhash
+
 from speech_assets.blobs import open_file
 from speech_assets.errors import SpeechAssetsError
-from speech_assets.sources.listing import printable
+from speech_assets.sample import Drop, Sample
 
 MAX_LINE_CHARS = 1 << 24
 NOT_UTF8 = "The line is not UTF-8 text; save the file as UTF-8."
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @contextmanager
@@ -44,4 +48,11 @@ def read_lines(path: str) -> Iterator[tuple[int, str]]:
 
 
 def is_text(line: str) -> bool:
-    return printable(line) == line
+    """False if the line held bytes that are not UTF-8, or spells half of a surrogate pair."""
+    return line.isascii() or not _SURROGATE.search(line)
+
+
+def bad_row(origin: str, content: str, problem: str) -> Sample:
+    """The sample for a line that gives no id. It is named for its content, which outlasts reordering."""
+    digest = xxhash.xxh3_64_hexdigest(content.encode(errors="surrogatepass"))
+    return Sample(f"row-{digest}", origin, drop=Drop("bad_row", problem))
