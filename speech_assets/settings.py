@@ -3,7 +3,10 @@
 import os
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, model_validator
+from pydantic_core import PydanticCustomError
+
+from speech_assets.registry import suggestion
 
 
 class _Private:
@@ -34,13 +37,22 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                context = {"key": key, "advice": suggestion(str(key), cls.model_fields)}
+                raise PydanticCustomError("unknown_key", "unknown setting `{key}`; {advice}", context)
+        return values
+
     def public(self) -> dict[str, Any]:
         """The settings that shape a release, as JSON values."""
         plain = self.model_dump(mode="json", serialize_as_any=True)
         return {
             name: _public(getattr(self, name), plain[name])
             for name, field in type(self).model_fields.items()
-            if PRIVATE not in field.metadata
+            if PRIVATE not in field.metadata and name in plain
         }
 
 

@@ -1,0 +1,1 @@
+"""Where everything is kept: atomic files, stage outputs, the cache and releases."""

@@ -1,0 +1,131 @@
+"""Files on a disk or an object store. A reader sees a file whole or not at all."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+from speech_assets.errors import SpeechAssetsError
+
+T = TypeVar("T")
+
+UNFINISHED = ".unfinished-"
+"""Starts the name of a file or folder that is being written, or was when its writer died."""
+
+
+def location(text: str) -> Path:
+    """A path, or an fsspec URL that behaves like one."""
+    text = text.removeprefix("file://")
+    if "://" not in text:
+        return Path(text)
+    from upath import UPath
+
+    return cast(Path, UPath(text, use_listings_cache=False))
+
+
+def is_local(path: Path) -> bool:
+    return not getattr(path, "protocol", "")
+
+
+def fingerprint(*parts: Any) -> str:
+    """A digest of JSON values, whatever the order of their keys."""
+    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:32]
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def list_folder(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if not path.name.startswith(UNFINISHED))
+    except FileNotFoundError:
+        return []
+
+
+@contextmanager
+def draft(folder: Path) -> Iterator[Path]:
+    """A local path to write to, which `commit` can then move into `folder`. It is gone afterwards."""
+    scratch = folder if is_local(folder) else Path(tempfile.gettempdir())
+    scratch.mkdir(parents=True, exist_ok=True)
+    path = scratch / f"{UNFINISHED}{uuid.uuid4().hex}"
+    try:
+        yield path
+    finally:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        path.unlink(missing_ok=True)
+
+
+def commit(drafted: Path, target: Path) -> None:
+    if is_local(target):
+        with drafted.open("rb+") as file:
+            os.fsync(file.fileno())
+        drafted.replace(target)
+    else:  # an object appears only when its upload is complete
+        remote = cast(Any, target)
+        remote.fs.makedirs(remote.parent.path, exist_ok=True)
+        remote.fs.put_file(str(drafted), remote.path)
+
+
+def write(path: Path, content: bytes) -> None:
+    with draft(path.parent) as drafted:
+        drafted.write_bytes(content)
+        commit(drafted, path)
+
+
+def link(source: Path, target: Path) -> None:
+    """Gives `target` the bytes of `source`, without copying them where the file system has hard links."""
+    if not is_local(target):
+        remote = cast(Any, target)
+        remote.fs.makedirs(remote.parent.path, exist_ok=True)
+        remote.fs.cp_file(cast(Any, source).path, remote.path)
+        return
+    with draft(target.parent) as drafted:
+        try:
+            drafted.hardlink_to(source)
+        except OSError:
+            shutil.copyfile(source, drafted)
+        commit(drafted, target)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write(path, to_json(value))
+
+
+def to_json(value: Any) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+
+
+def read_json(path: Path, kind: type[T]) -> T | None:
+    """A record that can be made again: None if it is absent or damaged."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def read_record(path: Path, kind: type[T], format_version: int) -> T | None:
+    """A record that cannot be made again: None if it is absent, an error if it is damaged or too new."""
+    try:
+        content = path.read_bytes()
+        found = msgspec.json.decode(content, type=_Versioned).format_version
+        if found > format_version:
+            raise SpeechAssetsError(f"{path} has format version {found}; upgrade speech-assets to read it.")
+        return msgspec.json.decode(content, type=kind)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise SpeechAssetsError(f"{path} is damaged ({error}); restore it or delete it.") from None

@@ -1,0 +1,79 @@
+"""Stage outputs. A file is kept under its checksum, and a receipt under the fingerprint of what made it.
+
+So a stage that runs again and gives the same bytes leaves the stages after it with nothing to do.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from speech_assets.errors import SpeechAssetsError
+from speech_assets.store import files
+
+T = TypeVar("T")
+
+
+class Stored(msgspec.Struct, frozen=True):
+    """A file in the work folder."""
+
+    sha256: str
+    size: int
+
+
+class Damaged(SpeechAssetsError):
+    """A stored file is gone or fails its checksum. It has been forgotten, so it will be made again."""
+
+
+class Work:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, stored: Stored) -> Path:
+        return self.folder / "objects" / stored.sha256
+
+    def add(self, write: Callable[[Path], Any]) -> Stored:
+        """Keeps the file that `write` makes at the local path that it is given."""
+        with files.draft(self.folder / "objects") as drafted:
+            write(drafted)
+            stored = Stored(files.checksum(drafted), drafted.stat().st_size)
+            if not self.intact(stored):
+                files.commit(drafted, self.path(stored))
+        return stored
+
+    def present(self, stored: Stored) -> bool:
+        try:
+            return self.path(stored).stat().st_size == stored.size
+        except FileNotFoundError:
+            return False
+
+    def intact(self, stored: Stored) -> bool:
+        return self.present(stored) and files.checksum(self.path(stored)) == stored.sha256
+
+    def verified(self, stored: Stored) -> Path:
+        """The file's path, once its checksum has been checked."""
+        if not self.intact(stored):
+            raise self.discard(stored, "is missing or damaged")
+        return self.path(stored)
+
+    def discard(self, stored: Stored, why: str) -> Damaged:
+        self.path(stored).unlink(missing_ok=True)
+        return Damaged(f"{self.path(stored)} {why}; the next build makes it again.")
+
+    def receipt(self, stage: str, fingerprint: str, kind: type[T]) -> T | None:
+        sealed = files.read_json(self.receipt_path(stage, fingerprint), tuple[str, msgspec.Raw])
+        try:
+            if sealed and sealed[0] == files.fingerprint(fingerprint, bytes(sealed[1])):
+                return msgspec.json.decode(sealed[1], type=kind)
+        except msgspec.ValidationError:  # another version wrote it
+            pass
+        return None
+
+    def record(self, stage: str, fingerprint: str, receipt: Any) -> None:
+        content = msgspec.json.encode(receipt)
+        sealed = (files.fingerprint(fingerprint, content), msgspec.Raw(content))
+        files.write(self.receipt_path(stage, fingerprint), msgspec.json.encode(sealed))
+
+    def receipt_path(self, stage: str, fingerprint: str) -> Path:
+        return self.folder / "receipts" / f"{stage}-{fingerprint}.json"
