@@ -1,0 +1,163 @@
+"""Parquet rows of `{text}<|audio_start|><|c1_X|><|c2_Y|><|c3_Z|>…<|audio_end|>`."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field
+
+from speech_assets.formats.base import Expectation
+from speech_assets.formats.prompts import (
+    MaxTokens,
+    PromptFormat,
+    PromptRecipe,
+    Tokenizer,
+    first,
+    from_lists,
+    mismatches,
+    to_lists,
+    transpose,
+)
+from speech_assets.rows import Row
+
+START, END = "<|audio_start|>", "<|audio_end|>"
+
+
+class Dac3cbRecipe(PromptRecipe):
+    codec: str = "dac"
+    codebooks: int | None = Field(3, ge=1)
+    tokenizer: Tokenizer = "Qwen/Qwen3-0.6B"
+    max_tokens: MaxTokens = 4096
+
+
+class Dac3cb(PromptFormat):
+    Recipe = Dac3cbRecipe
+    title = "Speech as DAC tokens"
+    card = "dac_3cb.md.j2"
+    n_markers = 2
+    columns: ClassVar = {
+        "text": "The transcript.",
+        "prompt": "The text, then the audio tokens between their two markers.",
+        "input_ids": "The prompt's ids, with the codebooks interleaved frame by frame.",
+        "input_ids_1cb": "The same with the first codebook only.",
+        "input_ids_2cb": "The same with the first two codebooks.",
+        "attention_mask": "All ones, as long as `input_ids`.",
+        "labels": "A copy of `input_ids`.",
+        "n_audio_frames": "How many codec frames the clip has.",
+        "n_tokens": "The length of `input_ids`.",
+    }
+    checks: ClassVar = {
+        "length_cap": "No row has more ids than `max_tokens`.",
+        "codebook_ranges": "Each audio id lies in the range of the codebook whose position it has.",
+        "attention_mask": "The mask is all ones, and as long as the ids.",
+        "labels": "The labels equal the ids.",
+        "counts": "`n_tokens` and `n_audio_frames` agree with the ids, which hold whole frames.",
+        "thinned_columns": "The 1cb and 2cb columns are `input_ids` with the higher codebooks left out.",
+        "plain_text": "No special or audio id stands in the text.",
+        "prompt": "`prompt` spells the text and the audio ids.",
+    }
+
+    def added_tokens(self) -> list[str]:
+        codes = range(self.codebook_size)
+        return [
+            START,
+            END,
+            *(f"<|c{book + 1}_{code}|>" for book in range(self.n_codebooks) for code in codes),
+        ]
+
+    def offsets(self) -> np.ndarray:
+        return (
+            self.vocabulary.base_size + 2 + self.codebook_size * np.arange(self.n_codebooks, dtype=np.int32)
+        )
+
+    def audio_span(self, ids: np.ndarray) -> np.ndarray:
+        start = self.vocabulary.base_size
+        audio = ids[first(ids == start) + 1 :] if start in ids else ids[first(ids > start) :]
+        return audio[: first(audio == start + 1)]
+
+    @property
+    def _thinned(self) -> dict[str, int]:
+        return {f"input_ids_{books}cb": books for books in (1, 2) if books <= self.n_codebooks}
+
+    def _row_ids(self, text_ids: np.ndarray, audio_ids: np.ndarray) -> np.ndarray:
+        start = self.vocabulary.base_size
+        return np.concatenate([text_ids, [start], audio_ids.ravel(), [start + 1]], dtype=np.int32)
+
+    @cached_property
+    def _spellings(self) -> pa.Array:
+        return pa.array(self.vocabulary.added, pa.string())
+
+    def _prompts(self, texts: pa.Array, audio_ids: Sequence[np.ndarray]) -> pa.Array:
+        ids = to_lists([ids.ravel() for ids in audio_ids])
+        positions = (ids.values.to_numpy() - self.vocabulary.base_size).clip(0, len(self._spellings) - 1)
+        spelled = pc.binary_join(pa.ListArray.from_arrays(ids.offsets, self._spellings.take(positions)), "")
+        return pc.binary_join_element_wise(texts, START, spelled, END, "")
+
+    def tokenize(self, rows: Sequence[Row], encodings: Sequence[np.ndarray]) -> pa.Table:
+        texts = pa.array([row.text for row in rows], pa.string())
+        text_ids = self.text_ids([row.text for row in rows])
+        audio_ids = [self.audio_ids(codes) for codes in encodings]
+
+        def ids_with(books: int) -> pa.ListArray:
+            pairs = zip(text_ids, audio_ids, strict=True)
+            return to_lists([self._row_ids(text, audio[:, :books]) for text, audio in pairs])
+
+        ids = ids_with(self.n_codebooks)
+        return pa.table(
+            {
+                "text": texts,
+                "prompt": self._prompts(texts, audio_ids),
+                "input_ids": ids,
+                **{name: ids_with(books) for name, books in self._thinned.items()},
+                "attention_mask": pa.ListArray.from_arrays(ids.offsets, np.ones(len(ids.values), np.int8)),
+                "labels": ids,
+                "n_audio_frames": pa.array([len(audio) for audio in audio_ids], pa.int32()),
+                "n_tokens": ids.value_lengths(),
+                **self.extra_columns(rows),
+            }
+        )
+
+    def facts(self, table: pa.Table) -> dict[str, Any]:
+        lists = {name: from_lists(table[name]) for name in ("attention_mask", "labels", *self._thinned)}
+        counts = zip(table["n_tokens"].to_numpy(), table["n_audio_frames"].to_numpy(), strict=True)
+        start, measured, spans = self.vocabulary.base_size, [], []
+        for ids, (n_tokens, n_frames) in zip(from_lists(table["input_ids"]), counts, strict=True):
+            row = {name: next(column) for name, column in lists.items()}
+            text = ids[: first(ids == start)]
+            spans.append(ids[len(text) + 1 : -1])
+            codes = self.frames(spans[-1])
+            thinned = {n: self._row_ids(text, self.audio_ids(codes)[:, :k]) for n, k in self._thinned.items()}
+            measured.append(
+                {
+                    "n_ids": len(ids),
+                    "lowest_code": codes.min() if codes.size else np.nan,
+                    "highest_code": codes.max() if codes.size else np.nan,
+                    "missing_end_marker": mismatches(ids[-1:], np.array([start + 1])),
+                    "mask_mismatches": mismatches(row["attention_mask"], np.ones_like(ids)),
+                    "label_mismatches": mismatches(row["labels"], ids),
+                    "n_tokens_error": n_tokens - len(ids),
+                    "n_audio_frames_error": n_frames - len(spans[-1]) / self.n_codebooks,
+                    "thinned_mismatches": sum(mismatches(row[name], thinned[name]) for name in thinned),
+                    "reserved_ids_in_text": self.vocabulary.count_reserved(text),
+                }
+            )
+        spelled = pc.not_equal(table["prompt"], self._prompts(table["text"].combine_chunks(), spans))
+        return {**transpose(measured), "prompt_differs": spelled.fill_null(True).to_numpy().astype(int)}
+
+    def expectations(self) -> list[Expectation]:
+        return [
+            Expectation("length_cap", "n_ids", 1, self.recipe.max_tokens),
+            Expectation("codebook_ranges", "lowest_code", 0, self.codebook_size - 1),
+            Expectation("codebook_ranges", "highest_code", 0, self.codebook_size - 1),
+            Expectation("codebook_ranges", "missing_end_marker"),
+            Expectation("attention_mask", "mask_mismatches"),
+            Expectation("labels", "label_mismatches"),
+            Expectation("counts", "n_tokens_error"),
+            Expectation("counts", "n_audio_frames_error"),
+            Expectation("thinned_columns", "thinned_mismatches"),
+            Expectation("plain_text", "reserved_ids_in_text"),
+            Expectation("prompt", "prompt_differs"),
+        ]
