@@ -1,0 +1,1 @@
+"""The ledger, and the questions that it answers."""

@@ -1,0 +1,102 @@
+"""A recipe joined to its store, models and workers: what every stage is given."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from speech_assets.codecs import CODECS, CodecConfig, CodecFamily, CodecSpec
+from speech_assets.formats import FORMATS
+from speech_assets.formats.base import Format
+from speech_assets.project import Project
+from speech_assets.stages.tasks import Model
+from speech_assets.stages.workers import Workers
+from speech_assets.store.cache import Cache
+from speech_assets.store.files import fingerprint, location
+from speech_assets.store.index import Index
+
+DECODING_VERSION = 1
+"""Part of every cache key. It goes up when a file would be decoded, trimmed or resampled differently."""
+
+
+@dataclass
+class Progress:
+    """What has gone through the codec since this object was made."""
+
+    clips: int = 0
+    audio_s: float = 0.0
+    found_s: float = 0.0
+    """The audio found to need encoding so far, whether or not it has been encoded yet."""
+    listener: Callable[[str], None] = field(default=lambda activity: None)
+    """Told what is being done, whenever that or a count changes."""
+
+    def note(self, activity: str) -> None:
+        self.listener(activity)
+
+    def encoded(self, clips: int, audio_s: float) -> None:
+        self.clips += clips
+        self.audio_s += audio_s
+        self.note("encoding")
+
+
+class Dataset:
+    """It looks at weights and tokenizer once, so make a new one for each build."""
+
+    def __init__(self, project: Project, name: str) -> None:
+        self.project = project
+        self.name = name
+        self.recipe = project.recipe(name)
+        self.store = project.store(name)
+        self.work = self.store.work
+        self.index = Index(project.state_dir / "index.sqlite")
+        self.format_class: type[Format] = FORMATS.load(self.recipe.preset)
+        self.progress = Progress()
+        self.remembered: dict[str, Any] = {}
+        """What stages have worked out about this dataset's settings."""
+
+    @cached_property
+    def family(self) -> CodecFamily:
+        return CODECS.load(self.recipe.codec)
+
+    @cached_property
+    def model(self) -> Model:
+        recipe = self.recipe
+        config = CodecConfig(recipe.codec, recipe.weights, recipe.model, recipe.codebooks, recipe.precision)
+        return Model.locate(config, self.index.checksum)
+
+    @cached_property
+    def codec_identity(self) -> Any:
+        """Everything besides the audio that decides an encoding."""
+        config = self.model.config
+        versions = DECODING_VERSION, self.family.version
+        return versions, config.name, self.model.digest, config.codebooks, config.precision
+
+    @cached_property
+    def spec(self) -> CodecSpec:
+        def describe() -> CodecSpec:  # in a worker, as it may import torch
+            [(_, spec)] = self.workers.on_cpu(Model.describe, [self.model])
+            return spec
+
+        return self.index.remember(fingerprint("spec", self.codec_identity), CodecSpec, describe)
+
+    @cached_property
+    def format(self) -> Format:
+        return self.format_class(self.recipe, self.spec)
+
+    @cached_property
+    def workers(self) -> Workers:
+        weights_bytes = sum(Path(file).stat().st_size for file in self.model.weights.files)
+        return Workers(self.recipe.device, self.recipe.workers, weights_bytes)
+
+    def cache(self, kind: str, settings: Any) -> Cache:
+        return Cache.of(location(self.project.data_dir), self.index, kind, settings)
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """One stage of a project works at a time on a machine, since each takes all of its cores."""
+        with FileLock(self.project.state_dir / "work.lock", is_singleton=True):
+            yield

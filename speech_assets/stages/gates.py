@@ -1,0 +1,85 @@
+"""The two gates that keep an unattended build from publishing a damaged corpus."""
+
+from speech_assets.formats.suites import CheckResult
+from speech_assets.reasons import FAULTS
+from speech_assets.stages import partitioned
+from speech_assets.stages.dataset import Dataset
+from speech_assets.stages.layouts import layout_of
+from speech_assets.stages.scan import Scan
+from speech_assets.stages.selected import Selection
+from speech_assets.store import files, sql
+from speech_assets.store.datasets import read_manifest
+
+CHECKS = {
+    "fault_gate": "Few inputs were lost to faults, such as missing or unreadable files.",
+    "shrink_gate": "The corpus has not shrunk much since the latest release.",
+    "something_kept": "At least one sample is kept.",
+}
+
+
+def check_gates(dataset: Dataset, scan: Scan, selection: Selection) -> list[CheckResult]:
+    """The verdicts. A build that fails one leaves its ledger where `why` and `drops` can read it."""
+    results = [_faults(dataset, selection), _shrinkage(dataset, selection), _anything(dataset, selection)]
+    if not all(result.passed for result in results):
+        files.link(dataset.work.path(selection.ledger), dataset.store.attempt)
+    if not results[0].passed:
+        _forget_refusals(dataset, scan)
+    return results
+
+
+def _counts(dropped: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
+
+
+def _listing(dataset: Dataset) -> str:
+    return f"`speech-assets drops {dataset.name} --release attempt` lists them"
+
+
+def _faults(dataset: Dataset, selection: Selection) -> CheckResult:
+    gates = dataset.recipe.gates
+    faults = {reason: count for reason, count in selection.dropped.items() if reason in FAULTS}
+    total = sum(faults.values())
+    if total < gates.min_faults or total <= gates.max_fault_share * selection.inputs:
+        return CheckResult("fault_gate", selection.inputs)
+    with sql.database(dataset.work.folder) as db:
+        examples = db.execute(f"""
+            SELECT id, origin, detail FROM {sql.parquet(dataset.work.path(selection.ledger))}
+            WHERE reason IN ({", ".join(map(sql.quote, faults))}) LIMIT 20
+        """).fetchall()
+    finding = (
+        f"{total:,} of {selection.inputs:,} inputs were lost to faults ({_counts(faults)}), more than "
+        f"{gates.max_fault_share:.0%}. The first is at {examples[0][1]}: {examples[0][2]} "
+        f"{_listing(dataset)}; to publish anyway, set `gates: {{max_fault_share: 1}}`"
+    )
+    return CheckResult("fault_gate", selection.inputs, total, tuple(row[0] for row in examples), (finding,))
+
+
+def _shrinkage(dataset: Dataset, selection: Selection) -> CheckResult:
+    latest = dataset.store.latest()
+    manifest = read_manifest(dataset.store.release_path(latest)) if latest else None
+    lost = manifest.inputs - selection.inputs if manifest else 0
+    if manifest is None or lost <= dataset.recipe.gates.max_shrink_share * manifest.inputs:
+        return CheckResult("shrink_gate", selection.inputs)
+    finding = (
+        f"the corpus has {selection.inputs:,} inputs where release {latest} had {manifest.inputs:,}. "
+        "Is a disk unmounted? If it was meant, set `gates: {max_shrink_share: 1}` for one build"
+    )
+    return CheckResult("shrink_gate", manifest.inputs, lost, findings=(finding,))
+
+
+def _anything(dataset: Dataset, selection: Selection) -> CheckResult:
+    if selection.kept:
+        return CheckResult("something_kept", selection.inputs)
+    finding = (
+        f"all {selection.inputs:,} inputs were dropped ({_counts(selection.dropped)}); {_listing(dataset)}"
+    )
+    return CheckResult("something_kept", selection.inputs, max(1, selection.inputs), findings=(finding,))
+
+
+def _forget_refusals(dataset: Dataset, scan: Scan) -> None:
+    """A synthesizer that refuses this much is more likely set up wrongly than right, so it is asked again."""
+    first = layout_of(dataset.format_class).stages[:1]
+    for partition in scan.partitions:
+        for output in partitioned.outputs(dataset, first, partition):
+            if "synthesis_failed" in output.dropped:
+                dataset.work.receipt_path(first[0].name, output.fingerprint).unlink(missing_ok=True)

@@ -1,0 +1,76 @@
+"""How a format's samples get from `raw_audio` into shards."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from speech_assets.formats.base import Format
+from speech_assets.registry import Registry
+from speech_assets.rows import read_tables
+from speech_assets.stages.dataset import Dataset
+from speech_assets.stages.encoded import Encoded
+from speech_assets.stages.partitioned import Stage
+from speech_assets.stages.raw_audio import RawAudio
+from speech_assets.stages.tokenized import Tokenized, records
+from speech_assets.store import sql
+from speech_assets.store.work import Stored
+
+LAYOUTS = Registry(
+    "layout",
+    "speech_assets.layouts",
+    {"splits": "speech_assets.stages.layouts:Splits", "buckets": "speech_assets.stages.buckets:Buckets"},
+)
+
+
+class Layout(ABC):
+    stages: ClassVar[Sequence[Stage]]
+    """The partitioned stages, in order."""
+
+    def settings(self, dataset: Dataset) -> Any:
+        """Everything besides the candidates that decides `place`."""
+        return None
+
+    @abstractmethod
+    def place(self, dataset: Dataset, db: duckdb.DuckDBPyConnection) -> None:
+        """Makes the table `places` from `candidates`, and gives a verdict on each that gets no place.
+
+        `selected.py` describes the tables.
+        """
+
+    @abstractmethod
+    def records(self, dataset: Dataset, places: pa.Table) -> Iterator[pa.Table]:
+        """The records of one shard, given its rows of `places` in order."""
+
+
+def layout_of(format_class: type[Format]) -> Layout:
+    return LAYOUTS.load(format_class.layout)()
+
+
+class Splits(Layout):
+    """A shard for each split of each partition, so that a change to a partition touches no other shard."""
+
+    stages = (RawAudio(), Encoded(), Tokenized())
+
+    def place(self, dataset: Dataset, db: duckdb.DuckDBPyConnection) -> None:
+        # A partition's key is hashed because it is made from a sample's id, which may name the speaker.
+        db.execute(f"""
+            CREATE TABLE places AS
+            SELECT part, position, id, split, sha256, size,
+                'data/' || split || '-' || md5(partition)[:12] || {sql.quote(dataset.format.suffix)} AS file,
+                row_number() OVER (PARTITION BY part, split ORDER BY position) - 1 AS "row",
+                sha256 || position AS content
+            FROM candidates JOIN parts USING (part)
+        """)
+
+    def records(self, dataset: Dataset, places: pa.Table) -> Iterator[pa.Table]:
+        partition = Stored(places["sha256"][0].as_py(), places["size"][0].as_py())
+        positions, start = places["position"].to_numpy(), 0
+        for table in read_tables(dataset.work.verified(partition)):
+            first, last = np.searchsorted(positions, [start, start + len(table)])
+            if first < last:
+                yield records(table).take(positions[first:last] - start)
+            start += len(table)
