@@ -1,1 +1,25 @@
 """Turns speech corpora into datasets of neural codec tokens, and accounts for every sample."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from speech_assets.building import build
+    from speech_assets.errors import SpeechAssetsError
+    from speech_assets.release import Release, open_release
+
+__all__ = ["Release", "SpeechAssetsError", "build", "open_release"]
+
+_MODULES = {
+    "Release": "release",
+    "SpeechAssetsError": "errors",
+    "build": "building",
+    "open_release": "release",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Each name is imported when it is first used, so that importing the package costs nothing."""
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -17,3 +17,34 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the real corpora are not at ../shared/data")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session", autouse=True)
+def scratch_caches(tmp_path_factory):
+    """Keeps what `datasets` unpacks, and Dagster's history, out of the home folder."""
+    os.environ["HF_DATASETS_CACHE"] = str(tmp_path_factory.mktemp("datasets"))
+    os.environ.pop("DAGSTER_HOME", None)
+
+
+@pytest.fixture(scope="session")
+def dac_weights(tmp_path_factory):
+    from speech_assets_tests.codecs.checkpoints import narrow_dac
+
+    return narrow_dac(tmp_path_factory.mktemp("weights"))
+
+
+@pytest.fixture
+def make_bench(tmp_path, dac_weights):
+    """Makes a `dac_3cb` project, unless told otherwise, with an empty corpus in LibriSpeech's layout."""
+    from speech_assets_tests.projects import GPT2, Workbench
+
+    def make(folder="project", **settings):
+        recipe = {"preset": "dac_3cb", "weights": dac_weights, "tokenizer": GPT2, "workers": 1}
+        return Workbench(tmp_path / folder, **{**recipe, **settings})
+
+    return make
+
+
+@pytest.fixture
+def bench(make_bench):
+    return make_bench()

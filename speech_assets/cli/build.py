@@ -1,0 +1,73 @@
+"""`build`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from speech_assets.cli.common import AsJson, complain, console, open_project, print_json
+from speech_assets.errors import EXPLAINED
+from speech_assets.wording import duration
+
+if TYPE_CHECKING:
+    from speech_assets.orchestration.driver import Built
+    from speech_assets.project import Project
+
+
+def build(
+    context: typer.Context,
+    datasets: Annotated[
+        list[str] | None, typer.Argument(metavar="[DATASET]...", help="All, if none.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Bring datasets up to date. Only what has changed is run, and nothing is encoded twice."""
+    project = open_project(context)
+    build_all(project, datasets or project.names, as_json)
+
+
+def build_all(project: "Project", names: list[str], as_json: bool) -> None:
+    """One dataset's failure does not stop the others."""
+    from speech_assets.stages.dataset import Dataset
+
+    datasets = [Dataset(project, name) for name in dict.fromkeys(names)]
+
+    from speech_assets.cli.progress import showing_progress
+    from speech_assets.orchestration import driver
+
+    built = {}
+    for dataset in datasets:
+        try:
+            with showing_progress(dataset) as on_partition:
+                built[dataset.name] = driver.build(dataset, on_partition)
+        except EXPLAINED as error:
+            complain(error, dataset.name)
+    if as_json:
+        print_json(built)
+    else:
+        for dataset in datasets:
+            if dataset.name in built:
+                _summarize(dataset.name, built[dataset.name], dataset.format_class.loading)
+    if len(built) < len(datasets):
+        raise typer.Exit(1)
+
+
+def _summarize(name: str, built: "Built", loading: str) -> None:
+    from rich import box
+    from rich.table import Column, Table
+
+    from speech_assets.reasons import REASONS
+
+    out = console()
+    state = "published" if built.changed else "is unchanged:"
+    out.print(f"\n{name} {state} release {built.release} ({built.encoded:,} clips encoded now)", style="bold")
+    table = Table("Outcome", Column("Samples", justify="right"), "", box=box.SIMPLE_HEAD)
+    table.add_row("kept", f"{built.kept:,}", duration(built.hours), style="green")
+    for reason, count in built.dropped.items():
+        table.add_row(reason, f"{count:,}", REASONS.get(reason, ""))
+    table.add_row("inputs", f"{built.inputs:,}", "", style="bold")
+    out.print(table)
+    if built.rehearsal:
+        out.print(
+            "This is a rehearsal: the weights are untrained, so the codes mean nothing.", style="yellow"
+        )
+    out.print(loading.format(path=built.path), soft_wrap=True)

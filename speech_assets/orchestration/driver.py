@@ -1,0 +1,93 @@
+"""Builds a dataset in this process, as Dagster runs that the UI shows like any other."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+
+import dagster as dg
+import msgspec
+
+from speech_assets.errors import SpeechAssetsError
+from speech_assets.orchestration import refresh
+from speech_assets.orchestration.assets import ATTENDED_TAG
+from speech_assets.orchestration.graph import definitions
+from speech_assets.project import Project
+from speech_assets.stages.dataset import Dataset
+from speech_assets.stages.scan import Partition, Scan, last_scan
+
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+class Built(msgspec.Struct, frozen=True):
+    release: str
+    path: str
+    inputs: int
+    kept: int
+    dropped: dict[str, int]
+    encoded: int
+    """How many clips went through the codec in this build."""
+    hours: float
+    rehearsal: bool
+    changed: bool
+    """Whether the latest release is another than before."""
+
+
+@contextlib.contextmanager
+def open_instance(project: Project) -> Iterator[dg.DagsterInstance]:
+    """The instance that `dagster dev` shows in the project's folder, where `dagster.yaml`'s paths start."""
+    home = os.environ.get("DAGSTER_HOME") or str(project.folder)
+    if home == str(project.folder) and not (project.folder / "dagster.yaml").is_file():
+        from speech_assets.scaffold import write_dagster_files
+
+        write_dagster_files(project.folder)
+    with contextlib.chdir(project.folder), dg.DagsterInstance.from_config(home) as instance:
+        yield instance
+
+
+def build(
+    dataset: Dataset, on_partition: Callable[[list[Partition], int], None] = lambda due, done: None
+) -> Built:
+    """Brings a dataset up to date. `on_partition` is told what is due and how many of those are done."""
+    graph = definitions(dataset.project, dataset)
+    dataset.progress.note("waiting for another build")
+    with refresh.attending(dataset), open_instance(dataset.project) as instance:
+        refresh.close_abandoned_runs(instance, dataset.name)
+        before = dataset.store.latest()
+
+        def run(purpose: str, partition_key: str | None = None) -> None:
+            job = graph.resolve_job_def(refresh.job_name(dataset.name, purpose))
+            try:
+                job.execute_in_process(QUIET, instance, partition_key, tags={ATTENDED_TAG: dataset.name})
+            except dg.Failure as failure:
+                raise SpeechAssetsError(failure.description) from None
+            except dg.DagsterExecutionInterruptedError:
+                raise KeyboardInterrupt from None
+
+        publication = None
+        while publication is None:  # again only if a scheduled scan has found more in the meantime
+            run("refresh")
+            due = refresh.due(instance, dataset, _scan_of(dataset))
+            for done, partition in enumerate(due):
+                on_partition(due, done)
+                run("partition", partition.key)
+            if not (publication := refresh.settled(instance, dataset, _scan_of(dataset))):
+                run("publish")
+                publication = refresh.settled(instance, dataset, _scan_of(dataset))
+    manifest = publication.manifest
+    return Built(
+        manifest.id,
+        str(dataset.store.release_path(manifest.id)),
+        manifest.inputs,
+        manifest.kept,
+        manifest.dropped,
+        dataset.progress.clips,
+        manifest.kept_hours,
+        manifest.rehearsal,
+        manifest.id != before,
+    )
+
+
+def _scan_of(dataset: Dataset) -> Scan:
+    if (scan := last_scan(dataset.store)) is None:
+        raise SpeechAssetsError(f"{dataset.work.folder} was removed during the build.")
+    return scan

@@ -1,0 +1,50 @@
+"""A project's Dagster definitions. Making them needs no torch, model, corpus or network."""
+
+import warnings
+from collections.abc import Sequence
+
+import dagster as dg
+
+from speech_assets.formats import FORMATS
+from speech_assets.orchestration.assets import dataset_assets
+from speech_assets.orchestration.refresh import DATASET_TAG, finishing_sensor, job_name, refresh_schedule
+from speech_assets.orchestration.resources import Datasets
+from speech_assets.project import Project
+from speech_assets.stages.dataset import Dataset
+
+JOBS = {
+    "refresh": "Scans the corpus. The sensor then runs the partitions that changed, and publishes.",
+    "partition": "Takes one partition through every partitioned stage.",
+    "publish": "Selects over all partitions, and publishes a release.",
+}
+
+
+def definitions(project: Project, held: Dataset | None = None) -> dg.Definitions:
+    """Every dataset's graph, or only that of the `held` one."""
+    warnings.filterwarnings("ignore", r".*partitions_def.*", dg.PreviewWarning)  # partitioned asset checks
+    # One process a run: the work is spread by our own workers, which keep their model between steps.
+    shared = dg.Definitions(
+        resources={"datasets": Datasets(project.folder, held)}, executor=dg.in_process_executor
+    )
+    names = [held.name] if held else project.names
+    return dg.Definitions.merge(shared, *(_dataset(project, name) for name in names))
+
+
+def _dataset(project: Project, name: str) -> dg.Definitions:
+    recipe = project.recipe(name)
+    assets = dataset_assets(name, FORMATS.load(recipe.preset))
+    selections: Sequence[Sequence[dg.AssetsDefinition]] = (
+        assets[:1],
+        [asset for asset in assets if asset.partitions_def],
+        [asset for asset in assets[1:] if not asset.partitions_def],
+    )
+    jobs = [
+        dg.define_asset_job(job_name(name, purpose), selection, description=meaning, tags={DATASET_TAG: name})
+        for (purpose, meaning), selection in zip(JOBS.items(), selections, strict=True)
+    ]
+    return dg.Definitions(
+        assets=assets,
+        jobs=jobs,
+        sensors=[finishing_sensor(name, jobs[1:])],
+        schedules=[refresh_schedule(name, recipe, jobs[0])] if recipe.schedule else [],
+    )
