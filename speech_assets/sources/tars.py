@@ -26,7 +26,7 @@ _ADLER_MODULUS = 65521
 _LEADING = re.compile(r"^(?:\.?/)+")
 
 
-class _Damage(Exception):
+class TarDamage(Exception):
     def __init__(self, cause: str, name: str = "") -> None:
         self.cause = cause
         self.name = name
@@ -64,7 +64,7 @@ def walk_tar(archive: Archive) -> Iterator[Group]:
         latest: dict[str, dict[str, Blob]] = {}
         last = cut = None
         try:
-            for n_members, (name, offset, size) in enumerate(_members(file)):
+            for n_members, (name, offset, size) in enumerate(tar_members(file)):
                 if n_members >= MAX_MEMBERS:
                     raise SpeechAssetsError(f"{path} has more than {MAX_MEMBERS:,} members; split it.")
                 key, ending = split_key(name)
@@ -75,7 +75,7 @@ def walk_tar(archive: Archive) -> Iterator[Group]:
                     members = latest[key] = {}
                     groups.append((key, members))
                 members[ending] = Blob(path, offset, size)
-        except _Damage as damage:
+        except TarDamage as damage:
             key, ending = split_key(damage.name)
             cut = latest.get(key) if ending not in latest.get(key, ()) else None
             drop = Drop("truncated_archive", f"{damage.cause}, so the rest of the tar is lost.")
@@ -87,8 +87,8 @@ def walk_tar(archive: Archive) -> Iterator[Group]:
             yield last
 
 
-def _members(file: BinaryIO) -> Iterator[tuple[str, int, int]]:
-    """The name, offset and size of each regular file."""
+def tar_members(file: BinaryIO) -> Iterator[tuple[str, int, int]]:
+    """The name, offset and size of each regular file. Raises `TarDamage` where the tar stops making sense."""
     end = file.seek(0, io.SEEK_END)
     position = 0
     closed = False
@@ -108,7 +108,9 @@ def _members(file: BinaryIO) -> Iterator[tuple[str, int, int]]:
             body = position + _BLOCK
             if kind in (_LONG_NAME, _PAX):
                 if size > MAX_HEADER_BYTES:
-                    raise _Damage(f"The header at byte {position:,} is over {MAX_HEADER_BYTES:,} bytes long")
+                    raise TarDamage(
+                        f"The header at byte {position:,} is over {MAX_HEADER_BYTES:,} bytes long"
+                    )
                 data = file.read(size)
                 overrides.update(_pax_records(data) if kind == _PAX else {b"path": data.rstrip(b"\0")})
             else:
@@ -117,14 +119,14 @@ def _members(file: BinaryIO) -> Iterator[tuple[str, int, int]]:
                 if kind in _FILE_TYPES and b"GNU.sparse.name" not in overrides:
                     name = _name(header, overrides.get(b"path"))
                     if body + size > end:
-                        raise _Damage(f"The file ends within this member, at byte {end:,}", name)
+                        raise TarDamage(f"The file ends within this member, at byte {end:,}", name)
                     yield name, body, size
                 overrides = {}
         except ValueError:
-            raise _Damage(f"There is no valid tar header at byte {position:,}") from None
+            raise TarDamage(f"There is no valid tar header at byte {position:,}") from None
         position = body + -(-size // _BLOCK) * _BLOCK
     if not closed:
-        raise _Damage(f"The file ends at byte {end:,} with no end-of-archive mark")
+        raise TarDamage(f"The file ends at byte {end:,} with no end-of-archive mark")
 
 
 def _checked_size(header: bytes) -> int:

@@ -1,0 +1,1 @@
+"""PyTorch datasets that stream a release of tars into training."""
