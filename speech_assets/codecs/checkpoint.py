@@ -134,6 +134,22 @@ class Checkpoint(Parameters):
             others = f" and {len(spare) - 1} more" if len(spare) > 1 else ""
             raise self.mismatch(f"the model has no place for {spare[0]}{others}")
 
+    def shape(self, name: str, dimensions: int) -> Shape:
+        """A tensor's shape, for a file that states its model's sizes in no other way."""
+        if name not in self.tensors:
+            raise self.mismatch(f"it has no {name}")
+        shape = tuple(self.tensors[name].shape)
+        if len(shape) != dimensions or 0 in shape:
+            raise self.mismatch(f"{name} has shape {shape}")
+        return shape
+
+    def codebook_shape(self, name: str) -> Shape:
+        """(entries, dim), with few enough entries for codes to be stored as int16."""
+        shape = self.shape(name, dimensions=2)
+        if shape[0] > 2**15:
+            raise self.mismatch(f"{name} has {shape[0]:,} entries, and the limit is {2**15:,}")
+        return shape
+
     def mismatch(self, cause: str) -> SpeechAssetsError:
         """The error for a file that is not the model it was taken for."""
         return SpeechAssetsError(f"The checkpoint {self.file} does not fit this codec: {cause}.")

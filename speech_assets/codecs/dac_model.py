@@ -9,11 +9,11 @@ import torch
 
 from speech_assets.codecs.base import Codec, CodecSpec, Precision, Weights
 from speech_assets.codecs.checkpoint import Checkpoint, Parameters, Seeded
+from speech_assets.codecs.codes import checked_codes
 from speech_assets.codecs.dac_architecture import Architecture
 from speech_assets.codecs.dac_layers import decoder_layers, encoder_layers
 from speech_assets.codecs.dac_quantizer import ResidualQuantizer
 from speech_assets.codecs.engine import Layer, Network
-from speech_assets.errors import SpeechAssetsError
 
 
 class Dac(Codec):
@@ -46,14 +46,7 @@ class Dac(Codec):
         return [each.cpu().numpy().astype(np.int16) for each in codes]
 
     def decode(self, encoding: np.ndarray) -> np.ndarray:
-        sizes = self.spec.codebook_sizes
-        if encoding.ndim != 2 or not 1 <= len(encoding) <= len(sizes):
-            raise SpeechAssetsError(
-                f"DAC decodes 1 to {len(sizes)} rows of codes, not an array of shape {encoding.shape}."
-            )
-        if ((encoding < 0) | (encoding >= sizes[0])).any():
-            raise SpeechAssetsError(f"DAC's codes run from 0 to {sizes[0] - 1}, and these do not.")
-        latents = self._quantizer.latents(torch.from_numpy(encoding.astype(np.int64)))
+        latents = self._quantizer.latents(checked_codes(encoding, self.spec, "DAC"))
         return self._decoder([latents])[0][:, 0].cpu().numpy()
 
     @cached_property

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -35,9 +36,9 @@ def run_script(command: Sequence[str], extras: Mapping[str, Any], env: Mapping[s
     def pipes() -> None:
         script()
 
-    result = pipes.execute_in_process(
-        run_config={"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-    )
+    quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+    with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):  # Pipes warns of its own calls
+        result = pipes.execute_in_process(run_config=quiet)
     process, messages = result.output_for_node("script")
     if process.returncode:
         last_line = process.stderr.strip().rpartition("\n")[2].strip()

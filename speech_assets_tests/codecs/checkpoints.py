@@ -7,38 +7,17 @@ import numpy as np
 import torch
 
 from speech_assets.codecs import CodecSpec, dac, dacvae
-from speech_assets.codecs.checkpoint import Seeded
 from speech_assets.codecs.dac_model import Dac
 from speech_assets.codecs.dacvae_model import DacVae
+from speech_assets.reference.export import Recording
 
 NARROW = {"encoder_dim": 2, "latent_dim": 32, "decoder_dim": 32}
 
 
-class Recording(Seeded):
-    """Seeded parameters that keep what is asked of them, with weight norm as the makers save it."""
-
-    def __init__(self, seed):
-        super().__init__(seed)
-        self.state = {}
-
-    def tensor(self, name, shape, **spread):
-        self.state[name] = super().tensor(name, shape, **spread)
-        return self.state[name]
-
-    def weight(self, layer, shape, **spread):
-        weight = super().weight(layer, shape, **spread)
-        del self.state[f"{layer}.weight"]
-        self.state[f"{layer}.weight_g"] = torch.linalg.vector_norm(weight, dim=(1, 2), keepdim=True)
-        self.state[f"{layer}.weight_v"] = 3 * weight
-        return weight
-
-    def check(self, build):
-        build(self)
-
-    def save(self, file, sizes):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        torch.save({"state_dict": self.state, "metadata": {"kwargs": asdict(sizes)}}, file)
-        return file
+def save(parameters, file, sizes):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    torch.save({"state_dict": parameters.state, "metadata": {"kwargs": asdict(sizes)}}, file)
+    return file
 
 
 def narrow_dac(folder, seed=0, model="44khz") -> Path:
@@ -46,7 +25,7 @@ def narrow_dac(folder, seed=0, model="44khz") -> Path:
     sizes, parameters = replace(dac.MODELS[model][1], **NARROW), Recording(seed)
     spec = CodecSpec(sizes.sample_rate, sizes.hop, (sizes.codebook_size,))
     Dac(spec, sizes, parameters, "cpu", "float32")
-    return parameters.save(Path(folder) / f"narrow_dac_{model}_{seed}.pth", sizes)
+    return save(parameters, Path(folder) / f"narrow_dac_{model}_{seed}.pth", sizes)
 
 
 def narrow_dacvae(folder, seed=0) -> Path:
@@ -54,4 +33,4 @@ def narrow_dacvae(folder, seed=0) -> Path:
     sizes, parameters = replace(dacvae.MODELS["48khz"][1], **NARROW), Recording(seed)
     spec = CodecSpec(sizes.sample_rate, sizes.hop, latent_dim=sizes.codebook_dim)
     DacVae(spec, sizes, parameters, "cpu", "float32").decode(np.zeros((1, spec.latent_dim), np.float32))
-    return parameters.save(Path(folder) / f"narrow_dacvae_{seed}.pth", sizes)
+    return save(parameters, Path(folder) / f"narrow_dacvae_{seed}.pth", sizes)
