@@ -6,15 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from speech_assets.building import build
     from speech_assets.errors import SpeechAssetsError
+    from speech_assets.frames import drops, why
     from speech_assets.release import Release, open_release
 
-__all__ = ["Release", "SpeechAssetsError", "build", "open_release"]
+__all__ = ["Release", "SpeechAssetsError", "build", "drops", "open_release", "why"]
 
 _MODULES = {
     "Release": "release",
     "SpeechAssetsError": "errors",
     "build": "building",
+    "drops": "frames",
     "open_release": "release",
+    "why": "frames",
 }
 
 

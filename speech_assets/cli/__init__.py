@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from speech_assets.cli import build, decode, projects
+from speech_assets.cli import build, decode, lineage, projects
 from speech_assets.cli.common import complain
 from speech_assets.errors import EXPLAINED
 
@@ -15,6 +15,8 @@ for command in (
     projects.init,
     projects.ui,
     build.build,
+    lineage.why,
+    lineage.drops,
     decode.decode,
 ):
     app.command()(command)

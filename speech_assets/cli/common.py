@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from speech_assets.errors import explain
+from speech_assets.wording import terminal_text
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -33,8 +34,9 @@ def console(*, stderr: bool = False) -> "Console":
 def print_json(value: Any) -> None:
     import msgspec
 
-    print(msgspec.json.encode(value).decode())
+    print(terminal_text(msgspec.json.encode(value).decode()))
 
 
 def complain(error: BaseException, dataset: str | None = None) -> None:
-    print(f"error: {f'{dataset}: ' if dataset else ''}{explain(error)}", file=sys.stderr)
+    message = f"error: {f'{dataset}: ' if dataset else ''}{explain(error)}"
+    print(*map(terminal_text, message.split("\n")), sep="\n", file=sys.stderr)

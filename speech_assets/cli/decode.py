@@ -13,7 +13,7 @@ from speech_assets.errors import SpeechAssetsError
 def decode(
     context: typer.Context,
     dataset: DatasetName,
-    sample: Annotated[str, typer.Argument(metavar="ID", help="A kept sample.")],
+    sample: Annotated[str, typer.Argument(metavar="ID", help="A kept sample, named as for `why`.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The WAV file; ID.wav if none.")
     ] = None,
@@ -23,20 +23,20 @@ def decode(
     """Turn a sample of a release back into a WAV file."""
     from speech_assets.audio.waveform import Waveform
     from speech_assets.audio.write import write_wav
+    from speech_assets.lineage.ledger import open_ledger
+    from speech_assets.lineage.lookup import look_up
     from speech_assets.release import Release
-    from speech_assets.store import sql
 
     store = open_project(context).store(dataset)
     release = Release(store.release_path(store.find(release_id)))
-    ledger = store.ledger_path(release.id)
-    with sql.database(ledger) as db:
-        found = sql.records(db, f"FROM {sql.parquet(ledger)} WHERE id = {sql.quote(sample)} LIMIT 1")
-    if not found:
-        raise SpeechAssetsError(f"Release {release.id} has no input `{sample}`.")
-    if found[0]["reason"]:
-        raise SpeechAssetsError(f"{sample} was dropped, so there is nothing to decode: {found[0]['detail']}")
-    audio = release.decode(release.codes(release.record(found[0]["file"], found[0]["row"])), codebooks)
-    output = output or Path(re.sub(r"[^\w-]+", "_", sample) + ".wav")
+    with open_ledger(store, release.id) as ledger:
+        found = look_up(ledger, sample)[0]
+    if found["reason"]:
+        raise SpeechAssetsError(
+            f"{found['id']} was dropped, so there is nothing to decode: {found['detail']}"
+        )
+    audio = release.decode(release.codes(release.record(found["file"], found["row"])), codebooks)
+    output = output or Path(re.sub(r"[^\w-]+", "_", found["id"]) + ".wav")
     write_wav(output, Waveform(audio, release.sample_rate))
     noise = " The weights are untrained, so it is noise." if release.manifest.rehearsal else ""
     print(f"Wrote {output} ({len(audio) / release.sample_rate:.2f} s).{noise}")
