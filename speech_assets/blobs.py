@@ -14,6 +14,7 @@ from speech_assets.sample import Blob
 
 # What the system answers when a name leads to no file. Any other error is the machine's fault.
 _ABSENT = frozenset({errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP})
+_LISTING_LIFE_S = 60  # a store's listing answers for its files for this long, which saves a request each
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "LastModified", "last_modified", "mtime", "created")
 
 
@@ -26,7 +27,7 @@ def filesystem(url: str) -> tuple[Any, str]:
     import fsspec
 
     try:
-        return fsspec.url_to_fs(url)
+        return fsspec.url_to_fs(url, listings_expiry_time=_LISTING_LIFE_S)
     except (ImportError, ValueError) as error:
         raise SpeechAssetsError(f"Cannot open {url.partition('://')[0]}:// locations: {error}") from error
 
@@ -57,8 +58,7 @@ def open_blob(blob: Blob) -> BinaryIO:
 def open_file(path: str, buffer_bytes: int = -1) -> BinaryIO:
     """Opens a path or URL for reading. With `buffer_bytes=0`, nothing is read ahead."""
     if is_url(path):
-        store, key = filesystem(path)
-        return store.open(key, "rb", cache_type="readahead" if buffer_bytes else "none")
+        return _ask(path, "open", cache_type="readahead" if buffer_bytes else "none")
     if _regular_file(path) is None:  # opening a pipe or a device could block for ever
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
     return open(path, "rb", buffering=buffer_bytes)  # noqa: PTH123
@@ -76,10 +76,19 @@ def _regular_file(path: str) -> os.stat_result | None:
     return status if stat.S_ISREG(status.st_mode) else None
 
 
-def _remote_stamp(url: str) -> str | None:
+def _ask(url: str, method: str, **options: str) -> Any:
+    """Calls a store's method on a file. That the file is missing is never taken from an old listing."""
     store, key = filesystem(url)
     try:
-        info = store.info(key)
+        return getattr(store, method)(key, **options)
+    except FileNotFoundError:
+        store.invalidate_cache(key)
+        return getattr(store, method)(key, **options)
+
+
+def _remote_stamp(url: str) -> str | None:
+    try:
+        info = _ask(url, "info")
     except FileNotFoundError:
         return None
     if info["type"] != "file":

@@ -48,7 +48,8 @@ def _to_the_end(audio: Audio, recording: Recording, start: int, limit: int, limi
     samples = _read(audio, recording, start, limit + 1)
     if len(samples) > limit:
         raise _too_long(max(declared, len(samples)) / recording.rate, limit_s)
-    if recording.exact and len(samples) < declared:
+    slack = 0 if recording.exact else recording.rate // 10  # other containers round their length
+    if recording.lossless and len(samples) < declared - slack:
         found_s, declared_s = len(samples) / recording.rate, declared / recording.rate
         raise _truncated(f"The audio ends after {found_s:.2f} s of the {declared_s:.2f} s in its header.")
     return samples

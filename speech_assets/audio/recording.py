@@ -20,6 +20,8 @@ _OPTIONS = {
     "format_whitelist": "wav,w64,aiff,au,caf,nistsphere,flac,wv,ape,mp3,aac,ogg,mov,matroska,asf,amr",
     "protocol_whitelist": "none",
 }
+# Small packets cost more in Python than in decoding, and FFmpeg would read seconds ahead to learn nothing.
+_WAV_OPTIONS = {**_OPTIONS, "max_size": str(1 << 15), "probesize": "32", "max_probe_packets": "1"}
 # Containers whose header counts the samples, and in which a seek lands on a known sample.
 _SAMPLE_EXACT = frozenset({"wav", "w64", "aiff", "au", "caf", "nistsphere", "flac"})
 # What programs that write WAV to a pipe put in place of the size.
@@ -88,9 +90,13 @@ class Recording:
             if not self._input.size:
                 raise Rejected(Drop("empty_audio", "The audio file is empty."))
             with self._input.blame():
-                self.missing_bytes = _missing_wav_bytes(self._input)
+                head = self._input.read(36)
+                is_wav = head[:4] in (b"RIFF", b"RF64") and head[8:12] == b"WAVE"
+                self.missing_bytes = _missing_wav_bytes(self._input, head) if is_wav else 0
                 self._input.seek(0)
-                self._container = stack.enter_context(av.open(self._input, "r", container_options=_OPTIONS))
+                options = _WAV_OPTIONS if is_wav else _OPTIONS
+                container = av.open(self._input, "r", "wav" if is_wav else None, container_options=options)
+                self._container = stack.enter_context(container)
                 self._describe()
             self.close = stack.pop_all().close
 
@@ -106,6 +112,7 @@ class Recording:
         codec = stream.codec_context.name
         self.exact = self._container.format.name in _SAMPLE_EXACT and codec.startswith(("pcm_", "flac"))
         """Whether `declared_length` can be trusted and `blocks` can start anywhere."""
+        self.lossless = codec.startswith(("pcm_", "flac", "alac", "wavpack", "ape", "shorten"))
         self._samples_per_tick = self.rate * (stream.time_base or 0)
         self.declared_length = max(0, round((stream.duration or 0) * self._samples_per_tick))
         """The length in samples that the header gives or suggests; 0 if it does not."""
@@ -169,11 +176,8 @@ def _mono(frame: av.AudioFrame, channel: int | None) -> np.ndarray:
     return mono
 
 
-def _missing_wav_bytes(file: _Input) -> int:
+def _missing_wav_bytes(file: _Input, head: bytes) -> int:
     """How much of a WAV's data chunk lies past the end of the file. FFmpeg passes over that in silence."""
-    head = file.read(36)
-    if len(head) < 36 or head[:4] not in (b"RIFF", b"RF64") or head[8:12] != b"WAVE":
-        return 0
     file.seek(12)
     for _ in range(64):
         if len(chunk := file.read(8)) < 8:

@@ -1,6 +1,7 @@
 """CSV, TSV and their like. A line that cannot be parsed is one bad row, and never swallows the next."""
 
 import csv
+import functools
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -29,7 +30,7 @@ class Dialect(NamedTuple):
     separator: str = "\t"
     """The separator of a file that has no header."""
     quotes: bool = True
-    """False if a quote is always part of the text."""
+    """False if quotes are part of the text, unless the file shows that it was saved as CSV."""
     multiline: bool = True
     """Whether a quoted cell may hold line breaks."""
 
@@ -72,7 +73,11 @@ def _find_header(path: str, top: list[str], columns: Columns, dialect: Dialect) 
         raise SpeechAssetsError(f"{path} is empty.")
     if not dialect.header:
         columns.check(path, nearest[1])
-    return 0, dialect.separator, list(dialect.header)
+    separator = dialect.separator
+    if not any(separator in line for line in top):  # a spreadsheet saved it with its own
+        fitting = (one for one in SEPARATORS if len(_header(top[-1], one)) == len(dialect.header))
+        separator = next(fitting, separator)
+    return 0, separator, list(dialect.header)
 
 
 def _header(line: str, separator: str) -> list[str]:
@@ -82,6 +87,7 @@ def _header(line: str, separator: str) -> list[str]:
     return names
 
 
+@functools.lru_cache(maxsize=1)  # a line is asked about several times running
 def _strict(line: str, separator: str) -> list[str] | None:
     try:
         return next(csv.reader([line.rstrip(" ")], delimiter=separator, strict=True, skipinitialspace=True))
@@ -98,7 +104,7 @@ class _Parser:
     def __init__(self, path: str, header: list[str], separator: str, columns: Columns, dialect: Dialect):
         self.header = header
         self.separator = separator
-        self.quotes = dialect.quotes
+        self.quotes = dialect.quotes or separator != dialect.separator
         roles = columns.roles(header)
         self.fields = [(index, roles[name]) for index, name in enumerate(header) if name in roles]
         self.others = [(index, name) for index, name in enumerate(header) if name and name not in roles]
@@ -145,7 +151,7 @@ class _Parser:
 
     def _cells(self, line: str) -> list[str]:
         bare = line.split(self.separator)
-        if not self.quotes or '"' not in line:
+        if '"' not in line or not (self.quotes or line[0] == '"'):
             return bare
         if self.separator in _PROSE_SAFE and len(bare) == len(self.header):
             return [_unquoted(cell) for cell in bare]

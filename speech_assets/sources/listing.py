@@ -59,7 +59,7 @@ def list_folder(path: str, prefix: str = "") -> Listing:
     folders: list[str] = []
     files: list[str] = []
     for name, is_folder in entries:
-        if name and name[0] != "." and name != "__MACOSX":
+        if name and name[0] != "." and name not in ("__MACOSX", "lost+found"):
             (folders if is_folder else files).append(name)
     return Listing(path, prefix, sorted(folders), sorted(files))
 

@@ -100,7 +100,7 @@ class ManifestTable:
 
 def _span(row: Row, sample: Sample) -> tuple[float, float | None]:
     start_s, end_s = row.number("offset"), row.number("end")
-    if start_s is None and end_s is None:
+    if "offset" not in row.fields and end_s is None:
         with contextlib.suppress(Rejected):
             if (stated_s := row.number("duration")) is not None:
                 sample.extra["duration"] = stated_s

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from speech_assets import blobs
-from speech_assets.sample import Blob, Drop
+from speech_assets.sample import Blob, Drop, Rejected
 from speech_assets.sources.lines import is_text
 from speech_assets.sources.listing import AUDIO_SUFFIXES
 from speech_assets.sources.rows import Columns, Row, malformed
@@ -54,10 +54,7 @@ class Group(NamedTuple):
         """The transcript, on one line. Raises `Rejected` if it is not UTF-8 or is past the limit."""
         if (ending := self.first(TEXT_ENDINGS)) is None:
             return None
-        data = self.read(ending, MAX_TEXT_BYTES + 1)
-        if len(data) > MAX_TEXT_BYTES:
-            raise malformed(_too_large(ending))
-        text = data.decode("utf-8-sig", "surrogateescape")
+        text = self._whole(ending).decode("utf-8-sig", "surrogateescape")
         if not is_text(text) or "\0" in text:
             raise malformed(f"The .{ending} file is not UTF-8 text; save it as UTF-8.")
         return " ".join(filter(None, map(str.strip, text.splitlines())))
@@ -66,17 +63,22 @@ class Group(NamedTuple):
         """The `.json` member as a row; an empty one if there is none."""
         if "json" not in self.members:
             return Row(self.origin)
-        data = self.read("json", MAX_TEXT_BYTES + 1)
+        try:
+            return json_row(self.origin, self._whole("json"), columns)
+        except Rejected as rejected:
+            return Row(self.origin, problem=rejected.drop.detail)
+
+    def _whole(self, ending: str) -> bytes:
+        try:
+            data = self.read(ending, MAX_TEXT_BYTES + 1)
+        except FileNotFoundError:
+            raise malformed(f"The .{ending} file is a broken link.") from None
         if len(data) > MAX_TEXT_BYTES:
-            return Row(self.origin, problem=_too_large("json"))
-        return json_row(self.origin, data, columns)
+            raise malformed(f"The .{ending} file is larger than {MAX_TEXT_BYTES:,} bytes.")
+        return data
 
 
 def split_key(name: str) -> tuple[str, str]:
     """A path's key and ending, as WebDataset has them: cut at the first dot of the file's name."""
     dot = name.find(".", name.rfind("/") + 1)
     return (name, "") if dot < 0 else (name[:dot], name[dot + 1 :].lower())
-
-
-def _too_large(ending: str) -> str:
-    return f"The .{ending} file is larger than {MAX_TEXT_BYTES:,} bytes."

@@ -46,7 +46,7 @@ def recognize(path: str | Path) -> _Settings:
     path = resolve(str(path), str(Path.cwd()))
     if is_file(path):
         found = _tar(path, list_tars(path)) if ".tar" in base_name(path) else _table(path)
-        if found is None:
+        if found is None and path.lower().endswith(TABLE_ENDINGS):
             next(read_table(path, manifest.COLUMNS), None)  # names the columns that it lacks
     else:
         found = _folder(path, list(islice(walk(path), _SURVEYED_FOLDERS)))

@@ -152,6 +152,21 @@ def test_a_truncated_lossless_file_is_dropped(files, tmp_path, name, kept):
     )
 
 
+def test_a_truncated_lossless_m4a_is_dropped(tmp_path):
+    path = encode(tmp_path / "a.m4a", SIGNAL, codec="alac", movflags="faststart")
+    assert load(path).duration_s == 4
+    path.write_bytes(path.read_bytes()[:50_000])
+    assert drop_of(path).reason == "truncated_audio"
+
+
+@pytest.mark.parametrize("codec", ["pcm_mulaw", "adpcm_ima_wav", "libmp3lame"])
+def test_compressed_wav_decodes(tmp_path, codec):
+    path = encode(tmp_path / "a.wav", SIGNAL, codec=codec)
+    whole = load(path)
+    assert whole.duration_s == pytest.approx(4, abs=0.15)
+    np.testing.assert_array_equal(load(path, start_s=1, duration_s=1).samples, whole.samples[16_000:32_000])
+
+
 def test_a_flac_damaged_in_the_middle_is_dropped(files, tmp_path):
     data = bytearray((files / "a.flac").read_bytes())
     data[len(data) // 2] ^= 0x10
@@ -259,5 +274,6 @@ def test_written_files_hold_the_samples_and_repeat_exactly(tmp_path):
     assert data == to_flac(waveform)
     assert b"Lavf6" not in data
     for name in ("a.wav", "a.flac"):
-        assert (again := load(tmp_path / name)).rate == 22_050
+        again = load(tmp_path / name)
+        assert again.rate == 22_050
         np.testing.assert_array_equal(again.samples, waveform.samples.clip(-1, 32767 / 32768))

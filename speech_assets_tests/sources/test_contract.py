@@ -82,7 +82,8 @@ def test_the_layout_is_recognized(tmp_path, kind):
 
 def test_loading_a_source_imports_no_heavy_library():
     code = (
-        f"import sys; from speech_assets.sources import SOURCES; [SOURCES.load(kind) for kind in {list(LAYOUTS)}];"
+        "import sys; from speech_assets.sources import SOURCES;"
+        f"[SOURCES.load(kind) for kind in {list(LAYOUTS)}];"
         "print({'pyarrow', 'duckdb', 'av', 'numpy', 'fsspec', 'huggingface_hub'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

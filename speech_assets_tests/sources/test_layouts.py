@@ -38,7 +38,8 @@ def test_links_are_followed_but_not_in_circles_and_depth_is_limited(tmp_path):
     write(tmp_path, {"corpus/a.wav": WAV, "other/b.wav": WAV})
     (tmp_path / "corpus/more").symlink_to(tmp_path / "other")
     (tmp_path / "corpus/loop").symlink_to(tmp_path / "corpus")
-    assert [s.id for s in read("folder", tmp_path / "corpus")] == ["a", "b"]
+    (tmp_path / "corpus/a.txt").symlink_to(tmp_path / "gone")
+    assert reasons(read("folder", tmp_path / "corpus")) == {"a": "bad_row", "b": "missing_text"}
     with pytest.raises(SpeechAssetsError, match="nested more than 32"):
         read("folder", write(tmp_path, {"d/" * (listing.MAX_DEPTH + 1) + "a.wav": WAV}))
 
@@ -75,6 +76,14 @@ def test_ljspeech_keeps_quotes_and_prefers_the_normalized_text(tmp_path):
     assert [s.text for s in samples] == ['"Number one"', "two", ""]
     assert reasons(samples) == {"a": None, "b": None, "c": "missing_text"}
     assert read("ljspeech", tmp_path, normalized=False)[0].text == '"No. 1"'
+
+
+@pytest.mark.parametrize(
+    "line", ['"a"|"1"|"Say ""one"", Al"', 'a,1,"Say ""one"", Al"', 'a\t1\tSay "one", Al']
+)
+def test_ljspeech_survives_a_spreadsheet(tmp_path, line):
+    [sample] = read("ljspeech", write(tmp_path, {"metadata.csv": line}))
+    assert (sample.id, sample.text) == ("a", 'Say "one", Al')
 
 
 def test_a_folder_pairs_audio_with_any_sidecar(tmp_path):
@@ -178,7 +187,7 @@ def test_a_parquet_file_damaged_within_keeps_its_earlier_rows(tmp_path):
         records, row_group_size=64, compression="none", use_dictionary=False, write_statistics=False
     )
     page = data.index(b"0128" * 50)
-    write(tmp_path, {"a.parquet": data[: page - 40] + b"\xff" * 40 + data[page:]})
+    write(tmp_path, {"a.parquet": data[: page - 16] + b"\xff" * 16 + data[page:]})
     *whole, damaged = read("huggingface", tmp_path)
     assert (len(whole), damaged.drop.reason) == (128, "truncated_archive")
 

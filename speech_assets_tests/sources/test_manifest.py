@@ -32,6 +32,11 @@ def test_columns_can_be_mapped_and_must_then_exist(manifest):
         manifest(table, columns={"audio": "clip", "speaker": "who"})
 
 
+def test_an_empty_offset_is_the_start(manifest):
+    [sample] = manifest("audio,text,offset,duration\nw/a.wav,t,,2\n")
+    assert (sample.audio.start_s, sample.audio.duration_s) == (0, 2)
+
+
 def test_a_column_can_be_told_to_mean_nothing(manifest):
     [sample] = manifest("audio,text,start\nw/a.wav,t,812.5\n", columns={"offset": None})
     assert (sample.id, sample.audio.start_s, sample.extra) == ("a", 0, {"start": 812.5})

@@ -144,3 +144,11 @@ def test_oversized_lines_and_arrays_are_refused(table, monkeypatch):
     monkeypatch.setattr(tables, "MAX_JSON_ARRAY_CHARS", 9)
     with pytest.raises(SpeechAssetsError, match="save it as JSON Lines"):
         table('[{"audio": "a", "text": "b"}]', "t.json")
+
+
+def test_titles_and_cells_have_so_many_lines(table):
+    assert len(table("title\n" * 20 + CSV)) == 2
+    with pytest.raises(SpeechAssetsError, match="no audio column"):
+        table("title\n" * 21 + CSV)
+    assert texts(table('audio,text\na,"' + "x\n" * 31 + 'x"\n')) == ["x\n" * 31 + "x"]
+    assert texts(table('audio,text\na,"' + "x\n" * 32 + 'x"\n')) == [None] * 33
