@@ -101,6 +101,8 @@ class _Session:
         command = [str(self.python), "-I", str(_SCRIPT)]
         # Every file is local by now. The second setting holds even where a package calls torch.load itself.
         env = {"HF_HUB_OFFLINE": "1", "TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1", "CUDA_VISIBLE_DEVICES": ""}
+        if "threads" in arguments:
+            env["OMP_NUM_THREADS"] = str(arguments["threads"])
         (result,) = run_script(command, {"task": task, "model": self.model, **arguments}, env)
         return result
 
