@@ -104,20 +104,22 @@ def stacks(draw):
     return layers
 
 
+POINTS = [*toom_cook.candidates(2, torch.float32), *toom_cook.candidates(7, torch.float32)]
 lengths = st.integers(1, 30) | st.integers(31, 1500)
 
 
 @needs_onednn
 @settings(max_examples=120)
-@given(stacks(), lengths, st.sampled_from([None, *toom_cook.CANDIDATES]), st.sampled_from([1, 200, 10**4]))
+@given(stacks(), lengths, st.sampled_from([None, *POINTS]), st.sampled_from([1, 200, 10**4]))
 def test_the_tuned_path_agrees_for_any_layers_points_and_tiles(layers, length, points, tile_values):
-    def forced(layer):
+    def forced(layer, dtype):
         return points if points and points.outputs(toom_cook.polyphase_shape(layer)[2]) > 0 else None
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tuned, "cheapest_points", forced)
         patch.setattr(tuned, "TILE_VALUES", tile_values)
         patch.setattr(tuned, "TILE_ROWS", 3)
+        patch.setattr(tuned, "PACKED_VALUES", tile_values)
         assert tuned.grouped(layers)
         network = Network(layers)
     clip = noise(length, 2)

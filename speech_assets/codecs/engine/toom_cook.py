@@ -7,7 +7,7 @@ A block of outputs is a polynomial product, which is fixed by its values at enou
 and only the ⊙ mixes channels: one matrix product a point, where the direct way has one a tap and output.
 A real point costs one product. A conjugate pair on the unit circle costs three and counts as two points.
 Real points alone (Winograd's choice) lose accuracy quickly as they grow in number, and the circle alone
-(a DFT) is dear. A few of each need about a quarter of a 7-tap convolution's products, at float32's accuracy.
+(a DFT) is dear. A few of each need about a quarter of a 7-tap convolution's products.
 """
 
 import math
@@ -20,6 +20,9 @@ from torch import Tensor
 
 from speech_assets.codecs.engine.layers import Conv
 from speech_assets.codecs.engine.onednn import PackedConv
+
+_TRANSFORM_COST = 1.4  # a multiply-add in a transform's thin product, against one in a large product
+_PASS_COST = 12  # writing a value and reading it back, in the same unit
 
 
 @dataclass(frozen=True)
@@ -64,40 +67,45 @@ def transforms(points: Points, taps: int) -> tuple[Tensor, Tensor, Tensor]:
     meetings = np.einsum("pi,pk->ikp", at_outputs, at_taps).reshape(outputs * taps, -1)
     wanted = np.eye(points.count)[np.add.outer(np.arange(outputs), np.arange(taps)).ravel()]
     to_products = np.linalg.lstsq(meetings, wanted)[0]
-    first, second, third = (
-        torch.tensor(matrix.round(10), dtype=torch.float32).contiguous()
-        for matrix in (to_products, at_taps, at_outputs.T)
-    )
-    return first, second, third
+    return _rounded(to_products), _rounded(at_taps), _rounded(at_outputs.T)
 
 
-CANDIDATES = (Points(2), Points(2, (0.5,)), Points(8, (0.58,)), Points(12, (0.59,)), Points(16, (0.59,)))
-TRANSFORM_COST = 1.4
-PASS_COST = 12
-LARGEST_WEIGHT = 2**24
+def _rounded(matrix: np.ndarray) -> Tensor:
+    """Zeros that the solver left as noise become zeros."""
+    return torch.tensor(matrix.round(10), dtype=torch.float32).contiguous()
 
 
 def polyphase_shape(conv: Conv) -> tuple[int, int, int]:
-    """(out, in, taps) of the equal convolution whose step is `stride` of this one's, laid side by side."""
+    """(out, in, taps) of the equal unstrided convolution over `stride` steps laid side by side."""
     n_out, n_in, taps = conv.weight.shape
     return n_out, n_in * conv.stride, -(-taps // conv.stride)
 
 
-def cheapest_points(conv: Conv) -> Points | None:
-    """The points with which a convolution takes the least arithmetic, or None if the direct way does."""
+def candidates(taps: int, dtype: torch.dtype) -> tuple[Points, ...]:
+    """Points that are accurate enough. Radii save products but enlarge rounding errors, so only long
+    filters in float32 get them: a whole encoder's error is then about twice that of direct convolution."""
+    if taps < 5:
+        return Points(2), Points(4)
+    if dtype != torch.float32:
+        return (Points(16),)
+    return Points(10, (0.41, 0.75)), Points(12, (0.41, 0.75))
+
+
+def cheapest_points(conv: Conv, dtype: torch.dtype) -> Points | None:
+    """The points with which a convolution takes the least work, or None if the direct way does."""
     n_out, n_in, taps = polyphase_shape(conv)
     if conv.stride > 1 and conv.dilation > 1:
         return None
 
     def cost(points: Points | None) -> float:
+        """An output step's, in multiply-adds of a large matrix product."""
         if points is None:
             return conv.weight.numel()
-        transform = (TRANSFORM_COST * points.count + PASS_COST) * n_in
-        transform += (TRANSFORM_COST * points.outputs(taps) + PASS_COST) * n_out
-        return points.products * (n_in * n_out + transform) / points.outputs(taps)
+        inward = (_TRANSFORM_COST * points.count + _PASS_COST) * n_in
+        outward = (_TRANSFORM_COST * points.outputs(taps) + _PASS_COST) * n_out
+        return points.products * (n_in * n_out + inward + outward) / points.outputs(taps)
 
-    usable = [p for p in CANDIDATES if p.outputs(taps) > 1 and p.products * n_in * n_out <= LARGEST_WEIGHT]
-    return min([None, *usable], key=cost)
+    return min([None, *(points for points in candidates(taps, dtype) if points.outputs(taps) > 1)], key=cost)
 
 
 class ToomCookConv:
@@ -106,6 +114,8 @@ class ToomCookConv:
     def __init__(self, conv: Conv, points: Points, n_lengths: int, dtype: torch.dtype) -> None:
         n_out, self._n_in, taps = polyphase_shape(conv)
         self._dilation = conv.dilation
+        self.overlap = (taps - 1) * conv.stride * conv.dilation
+        """Input steps that are needed beyond `stride` for each output."""
         self._to_products, to_taps, self._from_products = transforms(points, taps)
         weight = torch.nn.functional.pad(conv.weight, (0, -conv.weight.shape[2] % conv.stride))
         by_tap = weight.unflatten(2, (taps, conv.stride)).permute(2, 0, 3, 1).reshape(taps, -1)
@@ -119,14 +129,14 @@ class ToomCookConv:
             groups=points.products,
         )
 
-    def __call__(self, steps: Tensor, n_outputs: int) -> Tensor:
+    def __call__(self, steps: Tensor) -> Tensor:
         """(blocks, outputs a block, dilation, channels): time runs along the first three, memory does not.
 
         Steps that lie `dilation` apart form a phase, and each phase is an undilated convolution.
         """
         (products, count), outputs = self._to_products.shape, len(self._from_products)
         phases, width = self._dilation, self._n_in
-        blocks = n_outputs // (outputs * phases)
+        blocks = steps[self.overlap :].numel() // (outputs * phases * width)
         inputs = steps.as_strided(
             (phases, blocks, count, width), (width, outputs * phases * width, phases * width, 1)
         )
