@@ -48,3 +48,15 @@ def make_bench(tmp_path, dac_weights):
 @pytest.fixture
 def bench(make_bench):
     return make_bench()
+
+
+@pytest.fixture(scope="session")
+def encodec_weights(tmp_path_factory):
+    from speech_assets_tests.codecs.narrow_encodec import narrow_encodec
+
+    return narrow_encodec(tmp_path_factory.mktemp("weights"))
+
+
+@pytest.fixture
+def make_encodec_bench(make_bench, encodec_weights):
+    return lambda **settings: make_bench(preset="common_voice_encodec", weights=encodec_weights, **settings)
