@@ -1,0 +1,39 @@
+"""The last asset of a dataset that has a `publish_to`."""
+
+import dagster as dg
+
+from speech_assets.errors import EXPLAINED, explain
+from speech_assets.orchestration.resources import Datasets
+from speech_assets.publishing.push import push
+
+
+def pushed_asset(name: str) -> dg.AssetsDefinition:
+    @dg.asset(
+        key=[name, "pushed"],
+        deps=[dg.AssetKey([name, "published"])],
+        group_name=name,
+        description="The latest release at the recipe's `publish_to`. Every refresh sends what is lacking.",
+        kinds={"python"},
+    )
+    def pushed(datasets: dg.ResourceParam[Datasets]) -> dg.MaterializeResult:
+        dataset = datasets.open(name)
+        if (target := dataset.recipe.publish_to) is None:
+            raise dg.Failure(f"`{name}` no longer has a `publish_to`; reload the definitions.")
+        dataset.progress.note("pushing")
+        try:
+            found = push(dataset.project, name, target)
+        except EXPLAINED as error:
+            raise dg.Failure(
+                f"The release is built, but was not pushed. {explain(error)}", allow_retries=False
+            ) from None
+        shown = {
+            "release": found.release,
+            "target": found.target,
+            "files uploaded": found.uploaded,
+            "megabytes uploaded": round(found.uploaded_bytes / 1e6, 2),
+            "files unchanged": found.unchanged,
+            "files removed": found.removed,
+        }
+        return dg.MaterializeResult(metadata=shown, data_version=dg.DataVersion(found.release))
+
+    return pushed

@@ -1,0 +1,1 @@
+"""Pushes a release to where others can fetch it."""
