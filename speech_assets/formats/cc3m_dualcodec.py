@@ -18,6 +18,7 @@ from speech_assets.codecs.dualcodec import MODELS
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.formats import images, tar_shards
 from speech_assets.formats.base import Expectation, Format, Record
+from speech_assets.formats.images import USUAL_PIXEL_LIMIT
 from speech_assets.formats.tar_shards import KEY, sample_key
 from speech_assets.recipe import LONGEST_CLIP_S, Recipe
 from speech_assets.rows import Row
@@ -53,7 +54,7 @@ class Cc3mDualCodecRecipe(Recipe):
     images: bool = Field(default_factory=_captioned)
     """Whether every sample has an image, or none has. By default: whether a source has images."""
     image_size: int = Field(256, ge=16, le=2048)
-    max_image_pixels: int = Field(images.USUAL_PIXEL_LIMIT, ge=1, le=2 * images.USUAL_PIXEL_LIMIT)
+    max_image_pixels: int = Field(USUAL_PIXEL_LIMIT, ge=1, le=2 * USUAL_PIXEL_LIMIT)
 
 
 class Cc3mDualCodec(Format):
