@@ -28,6 +28,7 @@ class Source(Settings):
     """Whom the card credits, over the layout's own."""
 
     corpus: ClassVar[Credit] = Credit("A speech corpus", "unknown")
+    has_images: ClassVar[bool] = False
 
     @abstractmethod
     def scan(self) -> Iterator[Sample | Archive]:

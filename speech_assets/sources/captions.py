@@ -50,6 +50,7 @@ class Captions(NamesPaths):
     """The split of samples that name none."""
 
     corpus: ClassVar[Credit] = Credit("A corpus of captioned images", "unknown")
+    has_images: ClassVar[bool] = True
 
     def scan(self) -> Iterator[Sample | Archive]:
         speech = self._speech_files()
