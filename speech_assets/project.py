@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import yaml
 from pydantic import ValidationError
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 RECIPE_FILE = "speech_assets.yaml"
 PROJECT_VARIABLE = "SPEECH_ASSETS_PROJECT"
+STATE_VARIABLE = "SPEECH_ASSETS_STATE"
 LARGEST_RECIPE_BYTES = 1 << 20
 DATASET_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 
@@ -27,9 +28,6 @@ S = TypeVar("S", bound=Settings)
 
 class ProjectSettings(Settings):
     data_dir: Location | None = None
-    executor: Literal["local", "celery"] = "local"
-    celery: dict[str, Any] | None = None
-    """Settings of Dagster's Celery executor: `broker`, `backend`, `config_source`."""
     datasets: dict[str, dict[str, Any]]
 
 
@@ -42,7 +40,7 @@ class Project:
         self._tree, values = self._parse()
         self.settings = self._validate(ProjectSettings, values, ())
         self.data_dir = self.settings.data_dir or resolve("data", str(self.folder))
-        self.state_dir = self.folder / ".speech_assets"
+        self.state_dir = self.folder / os.environ.get(STATE_VARIABLE, ".speech_assets")
         """What belongs to this machine: Dagster's history, locks, and indexes that can be made again."""
         self.names = list(self.settings.datasets)
         for name in self.names:

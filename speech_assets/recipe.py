@@ -20,6 +20,7 @@ from speech_assets.audio.transcribe import TranscriptCheck
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.settings import PRIVATE, Location, Settings, recipe_folder, resolve
 from speech_assets.sources import SOURCES, Source
+from speech_assets.targets import Target
 
 LONGEST_CLIP_S = 3600.0
 HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(@[\w./-]+)?")
@@ -110,6 +111,7 @@ class Recipe(Settings):
     partition_size: int = Field(512, ge=1, le=100_000)
 
     gates: Annotated[Gates, PRIVATE] = Gates()
+    publish_to: Annotated[Target | None, PRIVATE] = None
     schedule: Annotated[str | None, PRIVATE] = None
     timezone: Annotated[str, PRIVATE] = "UTC"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$"), PRIVATE] = "auto"

@@ -1,6 +1,7 @@
 """The building blocks of a recipe's settings."""
 
 import os
+import re
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, model_validator
@@ -16,9 +17,16 @@ class _Private:
 PRIVATE = _Private()
 
 
+_CREDENTIALS = re.compile(
+    r"://[^/@\s]*:[^/@\s]*@|^s3a?://[^/\s]*:\S*@|[?&][\w-]*(sig|signature|token|key|secret|password)=", re.I
+)
+
+
 def resolve(location: str, folder: str) -> str:
     """A location as an absolute path or a URL. Relative paths start from `folder`."""
     if "://" in location:
+        if _CREDENTIALS.search(location):  # locations are written into the lineage and into logs
+            raise ValueError("a URL may hold no password or token; set credentials in the environment")
         return location.rstrip("/")
     return os.path.normpath(os.path.join(folder, os.path.expanduser(location)))  # noqa: PTH111, PTH118
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationInfo, field_validator, model_validator
 
-from speech_assets.settings import Settings, recipe_folder, resolve, without_secrets
+from speech_assets.settings import Settings, recipe_folder, resolve
 
 HUB = "hf://datasets/"
 _NAME = r"\w(?:[\w.-]{0,94}\w)?"
@@ -30,7 +30,7 @@ class Target(Settings):
     @field_validator("url")
     @classmethod
     def _spelt_one_way(cls, value: str, info: ValidationInfo) -> str:
-        value, folder = without_secrets(value.strip()), recipe_folder(info)
+        value, folder = value.strip(), recipe_folder(info)
         if not value:
             raise ValueError("a target is a repository's `owner/name`, a folder or a URL")
         if on_the_hub := _ON_THE_HUB.fullmatch(value):

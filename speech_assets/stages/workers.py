@@ -4,6 +4,7 @@ One thread a worker is what makes codes independent of the number of workers. Th
 as their parent, so a model is loaded once however many partitions there are.
 """
 
+import atexit
 import os
 import signal
 import threading
@@ -102,6 +103,7 @@ class Workers:
                 stop()
 
 
+@atexit.register  # or the executors are collected when loky is already half torn down
 def stop() -> None:
     """Ends every worker at once. The next task starts new ones."""
     while _pools:

@@ -6,13 +6,14 @@ entry carries a checksum. Which pack holds a key is looked up in this machine's 
 
 import hashlib
 import io
+import sqlite3
 import time
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 from speech_assets.sample import Blob
 from speech_assets.store import files
@@ -22,8 +23,6 @@ FORMAT_VERSION = 1
 PACK_BYTES = 32 << 20
 PACK_INTERVAL_S = 30.0
 """Finished work is written out this often, which bounds what a kill can lose."""
-
-_DAMAGE = (zipfile.BadZipFile, FileNotFoundError, KeyError, EOFError, ValueError, RuntimeError)
 
 
 def cache_folder(data_dir: Path) -> Path:
@@ -74,48 +73,106 @@ class Cache:
                 for key, value in sorted(self._pending.items()):
                     pack.writestr(zipfile.ZipInfo(key), value)
             content = buffer.getvalue()
-            files.write(self.folder / f"{hashlib.sha256(content).hexdigest()[:24]}.zip", content)
+            name = f"{hashlib.sha256(content).hexdigest()[:24]}.zip"
+            files.write(self.folder / name, content)
+            # It may have replaced a damaged twin, of which the index has the wrong keys.
+            self._index.transact(lambda db: self._enter(db, name, self._pending))
         self._pending, self._pending_bytes, self._flushed_at = {}, 0, time.monotonic()
 
     def _entries(self, keys: Iterable[str]) -> Iterator[tuple[str, bytes, Blob]]:
         wanted = set(keys)
         for name, held in self._packs_holding(wanted).items():
-            path = self.folder / name
-            try:
-                with path.open("rb") as file, zipfile.ZipFile(file) as pack:
-                    for key in [key for key in held if key in wanted]:
-                        try:
-                            value = pack.read(key)
-                        except _DAMAGE:
-                            continue
+            with _Pack(self.folder / name) as pack:
+                for key in held:
+                    if key in wanted and (found := pack.entry(key)):
                         wanted.remove(key)
-                        start = pack.getinfo(key).header_offset + 30 + len(key)  # past the local header
-                        yield key, value, Blob(str(path), start, len(value))
-            except _DAMAGE:
-                continue
+                        yield key, *found
 
     def _packs_holding(self, keys: set[str]) -> dict[str, list[str]]:
         if not keys:
             return {}
-        folder = str(self.folder)
         present = {path.name for path in files.list_folder(self.folder)}
-        with self._index.transaction() as db:
+
+        def look_up(db: sqlite3.Connection) -> dict[str, list[str]]:
             db.execute("BEGIN IMMEDIATE")
-            known = dict(db.execute("SELECT name, id FROM packs WHERE folder = ?", (folder,)))
+            known = dict(db.execute("SELECT name, id FROM packs WHERE folder = ?", (str(self.folder),)))
             for name in present - known.keys():
-                try:
-                    with (self.folder / name).open("rb") as file, zipfile.ZipFile(file) as pack:
-                        held = pack.namelist()
-                except _DAMAGE:
-                    continue
-                known[name] = db.execute("INSERT INTO packs VALUES (NULL, ?, ?)", (folder, name)).lastrowid
-                db.executemany(
-                    "INSERT OR IGNORE INTO entries VALUES (?, ?)", [(k, known[name]) for k in held]
-                )
+                with _Pack(self.folder / name) as pack:
+                    if held := pack.keys():
+                        known[name] = self._enter(db, name, held)
             names = {number: name for name, number in known.items() if name in present}
             holders = defaultdict(list)
             for key in sorted(keys):
                 for (number,) in db.execute("SELECT pack FROM entries WHERE key = ?", (key,)):
                     if number in names:
                         holders[names[number]].append(key)
-        return holders
+            return holders
+
+        return self._index.transact(look_up)
+
+    def _enter(self, db: sqlite3.Connection, name: str, keys: Iterable[str]) -> int:
+        """Tells the index what a pack holds, and gives the pack's number."""
+        pack = str(self.folder), name
+        db.execute("INSERT OR IGNORE INTO packs VALUES (NULL, ?, ?)", pack)
+        [(number,)] = db.execute("SELECT id FROM packs WHERE folder = ? AND name = ?", pack)
+        db.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?)", [(key, number) for key in keys])
+        return number
+
+
+class _Pack(ExitStack):
+    """A pack, opened for reading. What is gone or damaged is absent from it, but a failed read is an error.
+
+    `zipfile` raises nearly any exception for damaged bytes, `OSError` among them, and takes a failed read
+    for damage. So the two are told apart by whether the file itself complained.
+    """
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path = path
+        self._zip: zipfile.ZipFile | None = None
+        with suppress(FileNotFoundError), ExitStack() as opened:
+            self._file = _Watched(opened.enter_context(path.open("rb")))
+            with self._passing_over_damage():
+                self._zip = zipfile.ZipFile(cast(IO[bytes], self._file))
+            self.push(opened.pop_all())
+
+    def keys(self) -> list[str]:
+        return self._zip.namelist() if self._zip else []
+
+    def entry(self, key: str) -> tuple[bytes, Blob] | None:
+        if self._zip:
+            with suppress(FileNotFoundError), self._passing_over_damage():
+                value = self._zip.read(key)
+                start = self._zip.getinfo(key).header_offset + 30 + len(key)  # past the local header
+                return value, Blob(str(self._path), start, len(value))
+        return None
+
+    @contextmanager
+    def _passing_over_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError:
+            raise
+        except Exception:
+            if fault := self._file.take_fault():
+                raise fault from None
+
+
+class _Watched:
+    """A file that remembers a read that failed."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.seek, self.tell, self.seekable = file.seek, file.tell, file.seekable
+        self._file, self._size = file, file.seek(0, io.SEEK_END)
+        self._fault: Exception | None = None
+
+    def read(self, n_bytes: int = -1) -> bytes:
+        try:
+            return self._file.read(min(n_bytes, self._size)) if self.tell() < self._size else b""
+        except Exception as error:
+            self._fault = error
+            raise
+
+    def take_fault(self) -> Exception | None:
+        fault, self._fault = self._fault, None
+        return fault

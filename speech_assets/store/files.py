@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 UNFINISHED = ".unfinished-"
 """Starts the name of a file or folder that is being written, or was when its writer died."""
+LARGEST_RECORD_BYTES = 256 << 20
+"""A manifest takes about 200 bytes a shard."""
 
 
 def location(text: str) -> Path:
@@ -42,6 +44,14 @@ def fingerprint(*parts: Any) -> str:
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def size(path: Path) -> int | None:
+    """None if there is no such file."""
+    try:
+        return path.stat().st_size
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 def list_folder(folder: Path) -> list[Path]:
@@ -97,6 +107,53 @@ def link(source: Path, target: Path) -> None:
         commit(drafted, target)
 
 
+def copy(source: Path, target: Path) -> None:
+    """Gives `target`, which may be anywhere, its own copy of a file on this machine."""
+    if is_local(target):
+        with draft(target.parent) as drafted:
+            shutil.copyfile(source, drafted)
+            commit(drafted, target)
+    else:
+        commit(source, target)
+
+
+def move(source: Path, target: Path) -> None:
+    """Within one disk or store."""
+    if is_local(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        source.replace(target)
+    else:
+        link(source, target)
+        source.unlink()
+
+
+@contextmanager
+def local_copy(path: Path) -> Iterator[Path]:
+    """The file itself if it is on this machine, or else a download that is gone afterwards."""
+    if is_local(path):
+        yield path
+        return
+    with draft(path.parent) as drafted:
+        remote = cast(Any, path)
+        remote.fs.get_file(remote.path, str(drafted))
+        yield drafted
+
+
+def seal(key: str, value: Any) -> bytes:
+    """A value as JSON, with a digest that ties it to its key."""
+    content = msgspec.json.encode(value)
+    return msgspec.json.encode((fingerprint(key, content), msgspec.Raw(content)))
+
+
+def unseal(key: str, sealed: bytes, kind: type[T]) -> T | None:
+    """None if the value is damaged, or another version wrote it."""
+    try:
+        digest, content = msgspec.json.decode(sealed, type=tuple[str, msgspec.Raw])
+        return msgspec.json.decode(content, type=kind) if digest == fingerprint(key, bytes(content)) else None
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
 def write_json(path: Path, value: Any) -> None:
     write(path, to_json(value))
 
@@ -120,6 +177,7 @@ class _Versioned(msgspec.Struct):
 def read_record(path: Path, kind: type[T], format_version: int) -> T | None:
     """A record that cannot be made again: None if it is absent, an error if it is damaged or too new."""
     try:
+        check_record_size(str(path), path.stat().st_size)
         content = path.read_bytes()
         found = msgspec.json.decode(content, type=_Versioned).format_version
         if found > format_version:
@@ -127,5 +185,10 @@ def read_record(path: Path, kind: type[T], format_version: int) -> T | None:
         return msgspec.json.decode(content, type=kind)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise SpeechAssetsError(f"{path} is damaged ({error}); restore it or delete it.") from None
+
+
+def check_record_size(place: str, n_bytes: int) -> None:
+    if n_bytes > LARGEST_RECORD_BYTES:
+        raise SpeechAssetsError(f"{place} has {n_bytes:,} bytes, and the limit is {LARGEST_RECORD_BYTES:,}.")

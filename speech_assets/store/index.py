@@ -2,15 +2,13 @@
 
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
-import msgspec
-
 from speech_assets import blobs
-from speech_assets.store.files import checksum, fingerprint
+from speech_assets.store.files import checksum, fingerprint, seal, unseal
 
 T = TypeVar("T")
 
@@ -19,6 +17,14 @@ CREATE TABLE IF NOT EXISTS memos (key TEXT PRIMARY KEY, value BLOB) WITHOUT ROWI
 CREATE TABLE IF NOT EXISTS packs (id INTEGER PRIMARY KEY, folder TEXT, name TEXT, UNIQUE (folder, name));
 CREATE TABLE IF NOT EXISTS entries (key TEXT, pack INTEGER, PRIMARY KEY (key, pack)) WITHOUT ROWID;
 """
+_MACHINE_FAULTS = {
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_LOCKED,
+}
+"""Any other error comes of damage, which SQLite reports in many ways."""
 
 
 class Index:
@@ -26,33 +32,31 @@ class Index:
         self.path = path
         self._lock = threading.Lock()
 
-    @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self._lock, closing(self._connect()) as db, db:
-            yield db
-
-    def _connect(self) -> sqlite3.Connection:
-        db = sqlite3.connect(self.path, timeout=600)
-        try:
-            db.executescript("PRAGMA synchronous = OFF;" + SCHEMA)
-        except sqlite3.DatabaseError as error:
-            db.close()
-            if error.sqlite_errorcode not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                raise
+    def transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Runs `work` in one transaction. A damaged index is thrown away, and `work` runs on a new one."""
+        with self._lock:
+            try:
+                return self._transact(work)
+            except (sqlite3.Error, UnicodeDecodeError) as error:
+                if (getattr(error, "sqlite_errorcode", 0) & 0xFF) in _MACHINE_FAULTS:
+                    raise
             self.path.unlink(missing_ok=True)
-            return self._connect()
-        return db
+            return self._transact(work)
+
+    def _transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with closing(sqlite3.connect(self.path, timeout=600)) as db, db:
+            db.executescript("PRAGMA synchronous = OFF;" + SCHEMA)
+            return work(db)
 
     def remember(self, key: str, kind: type[T], work: Callable[[], T]) -> T:
         """What `work` returns, or returned when this key was last asked for."""
-        with self.transaction() as db:
-            found = db.execute("SELECT value FROM memos WHERE key = ?", (key,)).fetchone()
-        if found:
-            return msgspec.json.decode(found[0], type=kind)
+        query = "SELECT CAST(value AS BLOB) FROM memos WHERE key = ?"
+        found = self.transact(lambda db: db.execute(query, (key,)).fetchone())
+        if found and (known := unseal(key, found[0] or b"", kind)) is not None:
+            return known
         value = work()
-        with self.transaction() as db:
-            db.execute("REPLACE INTO memos VALUES (?, ?)", (key, msgspec.json.encode(value)))
+        self.transact(lambda db: db.execute("REPLACE INTO memos VALUES (?, ?)", (key, seal(key, value))))
         return value
 
     def checksum(self, path: Path) -> str | None:

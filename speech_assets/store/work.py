@@ -43,10 +43,7 @@ class Work:
         return stored
 
     def present(self, stored: Stored) -> bool:
-        try:
-            return self.path(stored).stat().st_size == stored.size
-        except FileNotFoundError:
-            return False
+        return files.size(self.path(stored)) == stored.size
 
     def intact(self, stored: Stored) -> bool:
         return self.present(stored) and files.checksum(self.path(stored)) == stored.sha256
@@ -62,18 +59,13 @@ class Work:
         return Damaged(f"{self.path(stored)} {why}; the next build makes it again.")
 
     def receipt(self, stage: str, fingerprint: str, kind: type[T]) -> T | None:
-        sealed = files.read_json(self.receipt_path(stage, fingerprint), tuple[str, msgspec.Raw])
         try:
-            if sealed and sealed[0] == files.fingerprint(fingerprint, bytes(sealed[1])):
-                return msgspec.json.decode(sealed[1], type=kind)
-        except msgspec.ValidationError:  # another version wrote it
-            pass
-        return None
+            return files.unseal(fingerprint, self.receipt_path(stage, fingerprint).read_bytes(), kind)
+        except FileNotFoundError:
+            return None
 
     def record(self, stage: str, fingerprint: str, receipt: Any) -> None:
-        content = msgspec.json.encode(receipt)
-        sealed = (files.fingerprint(fingerprint, content), msgspec.Raw(content))
-        files.write(self.receipt_path(stage, fingerprint), msgspec.json.encode(sealed))
+        files.write(self.receipt_path(stage, fingerprint), files.seal(fingerprint, receipt))
 
     def receipt_path(self, stage: str, fingerprint: str) -> Path:
         return self.folder / "receipts" / f"{stage}-{fingerprint}.json"
