@@ -32,6 +32,11 @@ Work = Callable[[dg.AssetExecutionContext, Dataset], Outcome | None]
 """An asset's body. With None, it has materialized nothing."""
 
 
+def is_attended(run: dg.DagsterRun) -> bool:
+    """A re-execution from the UI inherits the tag, but has no caller."""
+    return ATTENDED_TAG in run.tags and run.parent_run_id is None
+
+
 def partitions_of(name: str) -> dg.DynamicPartitionsDefinition:
     return dg.DynamicPartitionsDefinition(name=name)
 
@@ -121,7 +126,7 @@ def _check_results(
 
 
 def _scan(context: dg.AssetExecutionContext, dataset: Dataset) -> Outcome:
-    found = scan(dataset, attended=ATTENDED_TAG in context.run.tags)
+    found = scan(dataset, attended=is_attended(context.run))
     keys = [partition.key for partition in found.partitions]
     registered = set(context.instance.get_dynamic_partitions(dataset.name))
     for gone in registered.difference(keys):

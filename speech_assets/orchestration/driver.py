@@ -45,12 +45,16 @@ def open_instance(project: Project) -> Iterator[dg.DagsterInstance]:
 
 
 def build(
-    dataset: Dataset, on_partition: Callable[[list[Partition], int], None] = lambda due, done: None
+    dataset: Dataset,
+    on_partition: Callable[[list[Partition], int], None] = lambda due, done: None,
+    *,
+    instance: dg.DagsterInstance | None = None,
 ) -> Built:
     """Brings a dataset up to date. `on_partition` is told what is due and how many of those are done."""
     graph = definitions(dataset.project, dataset)
     dataset.progress.note("waiting for another build")
-    with refresh.attending(dataset), open_instance(dataset.project) as instance:
+    opened = contextlib.nullcontext(instance) if instance else open_instance(dataset.project)
+    with refresh.attending(dataset), opened as instance:
         refresh.close_abandoned_runs(instance, dataset.name)
         before = dataset.store.latest()
 
@@ -65,7 +69,7 @@ def build(
 
         publication = None
         while publication is None:  # again only if a scheduled scan has found more in the meantime
-            run("refresh")
+            run("scan")
             due = refresh.due(instance, dataset, _scan_of(dataset))
             for done, partition in enumerate(due):
                 on_partition(due, done)

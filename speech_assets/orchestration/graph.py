@@ -7,13 +7,14 @@ import dagster as dg
 
 from speech_assets.formats import FORMATS
 from speech_assets.orchestration.assets import dataset_assets
-from speech_assets.orchestration.refresh import DATASET_TAG, finishing_sensor, job_name, refresh_schedule
+from speech_assets.orchestration.automation import automation
+from speech_assets.orchestration.refresh import DATASET_TAG, job_name
 from speech_assets.orchestration.resources import Datasets
 from speech_assets.project import Project
 from speech_assets.stages.dataset import Dataset
 
 JOBS = {
-    "refresh": "Scans the corpus. The sensor then runs the partitions that changed, and publishes.",
+    "scan": "Lists the corpus, and cuts it into partitions.",
     "partition": "Takes one partition through every partitioned stage.",
     "publish": "Selects over all partitions, and publishes a release.",
 }
@@ -42,9 +43,4 @@ def _dataset(project: Project, name: str) -> dg.Definitions:
         dg.define_asset_job(job_name(name, purpose), selection, description=meaning, tags={DATASET_TAG: name})
         for (purpose, meaning), selection in zip(JOBS.items(), selections, strict=True)
     ]
-    return dg.Definitions(
-        assets=assets,
-        jobs=jobs,
-        sensors=[finishing_sensor(name, jobs[1:])],
-        schedules=[refresh_schedule(name, recipe, jobs[0])] if recipe.schedule else [],
-    )
+    return dg.Definitions.merge(dg.Definitions(assets=assets, jobs=jobs), automation(name, recipe))
