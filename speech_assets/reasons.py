@@ -41,6 +41,7 @@ FAULTS = frozenset(
         "empty_audio",
         "unreadable_audio",
         "truncated_audio",
+        "missing_image",
         "unreadable_image",
         "synthesis_failed",
         "missing_member",
@@ -49,3 +50,5 @@ FAULTS = frozenset(
     }
 )
 """Drops that mean a damaged corpus, not a choice. Too many of them stop a release."""
+FAILED_DOWNLOAD = "img2dataset reported "
+"""Starts the detail of a `missing_image` that is no fault: links die, and the downloader said so."""

@@ -30,6 +30,8 @@ class Expectation(NamedTuple):
     low: float | None = 0
     high: float | None = 0
     unique: bool = False
+    shards_only: bool = False
+    """Whether it holds only once samples are selected. Its column may then come from `shard_facts`."""
 
 
 class Format(ABC):
@@ -100,6 +102,14 @@ class Format(ABC):
 
     def read_shard(self, path: Path) -> Iterator[pa.Table]:
         return read_tables(path)
+
+    def shard_facts(self, path: Path, ids: Sequence[str]) -> list[Any]:
+        """The facts of a shard as it reads back, a stretch at a time. It should hold these ids, in order."""
+        return [self.facts(table) for table in self.read_shard(path)]
+
+    def features(self) -> list[dict[str, Any]]:
+        """The types of the columns as a card's YAML gives them, where `datasets` would guess them wrongly."""
+        return []
 
     def configs(self, shards: Mapping[str, ReleaseFile]) -> list[dict[str, Any]]:
         """What tells `datasets` and the Hub which shards make which split."""

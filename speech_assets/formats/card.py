@@ -38,6 +38,7 @@ def render(output: Format, manifest: Manifest, figures: Any) -> str:
     )
     environment.filters.update(count="{:,}".format, hours=duration, text=markdown_text, yaml=_yaml)
     credits = [source.credit() for source in output.recipe.source]
+    made_up = any(source.synthetic for source in output.recipe.source)
     return environment.get_template(output.card).render(
         format=output,
         manifest=manifest,
@@ -45,7 +46,7 @@ def render(output: Format, manifest: Manifest, figures: Any) -> str:
         credits=credits,
         codec=CODECS.load(output.recipe.codec).title,
         reasons=REASONS,
-        front_matter=_front_matter(output, manifest, credits, figures.synthetic > 0),
+        front_matter=_front_matter(output, manifest, credits, figures.synthetic > 0 or made_up),
         settings={name: value for name, value in manifest.recipe.items() if value not in (None, [], {})},
     )
 
@@ -64,6 +65,7 @@ def _front_matter(
         "tags": tags + ["synthetic"] * synthetic,
         "size_categories": [SIZES[min(max(len(str(manifest.kept)) - 3, 0), len(SIZES) - 1)]],
         "configs": output.configs(manifest.shards),
+        **({"dataset_info": {"features": features}} if (features := output.features()) else {}),
     }
 
 

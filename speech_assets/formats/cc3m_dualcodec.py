@@ -31,6 +31,7 @@ SILENCE_FILE = "silence.json"
 SILENCE_S = 4
 PUBLISHED_SILENCE_CODE = 3716
 
+_DTYPES = {pa.string(): "string", pa.int64(): "int64", pa.float64(): "float64"}
 _log = logging.getLogger(__name__)
 
 
@@ -49,7 +50,9 @@ class Cc3mDualCodecRecipe(Recipe):
     codec: str = "dualcodec"
     max_duration_s: float = Field(30.0, gt=0, le=LONGEST_CLIP_S)
     partition_size: int = Field(1000, ge=1, le=100_000)
-    synthesis: Synthesizer | None = Field(default_factory=lambda given: Piper() if _captioned(given) else None)
+    synthesis: Synthesizer | None = Field(
+        default_factory=lambda given: Piper() if _captioned(given) else None
+    )
     """Piper for captions. A corpus of recordings gets no synthetic speech unless its recipe asks for it."""
     images: bool = Field(default_factory=_captioned)
     """Whether every sample has an image, or none has. By default: whether a source has images."""
@@ -93,7 +96,7 @@ class Cc3mDualCodec(Format):
                 f"the {recipe.codec} codec with these `codebooks` does not give."
             )
         self.members = {name: text for name, text in self.columns.items() if name != IMAGE or recipe.images}
-        if recipe.extra_columns:
+        if self.extra_columns([]):
             self.members[EXTRAS] = "The recipe's `extra_columns`, as a JSON object."
 
     def screen(self, rows: Sequence[Row]) -> None:
@@ -132,20 +135,36 @@ class Cc3mDualCodec(Format):
         }
         if self.recipe.images:
             members[IMAGE] = images.in_threads(self._jpeg, rows, self.recipe.workers)
-        if self.recipe.extra_columns:
+        if EXTRAS in self.members:
             extras = {name: column.to_pylist() for name, column in self.extra_columns(rows).items()}
             members[EXTRAS] = [
                 msgspec.json.encode({name: values[n] for name, values in extras.items()})
                 for n in range(len(rows))
             ]
         keys = pa.array([sample_key(row.id) for row in rows], pa.string())
-        return pa.table({KEY: keys, **{name: pa.array(cells, pa.binary()) for name, cells in members.items()}})
+        return pa.table(
+            {KEY: keys, **{name: pa.array(cells, pa.binary()) for name, cells in members.items()}}
+        )
 
     def encoding(self, record: Record) -> np.ndarray:
         """The members may be bytes, or what `webdataset` or `datasets` decoded them to."""
         cells = record[SEMANTIC], record[ACOUSTIC]
         arrays = [from_npy(cell) if isinstance(cell, bytes) else cell for cell in cells]
         return np.vstack(arrays).astype(np.int16)
+
+    def features(self) -> list[dict[str, Any]]:
+        """`datasets` would judge by five samples, in which an extra column may be null."""
+        extras = self.extra_columns([])
+        fields = [{"name": name, "dtype": _DTYPES[column.type]} for name, column in extras.items()]
+        types: dict[str, dict[str, Any]] = {
+            SEMANTIC: {"list": "int16"},
+            ACOUSTIC: {"list": {"list": "int16"}},
+            TEXT: {"dtype": "string"},
+            IMAGE: {"dtype": "image"},
+            EXTRAS: {"struct": fields},
+        }
+        members = [{"name": name, **types[name]} for name in self.members]
+        return [*members, {"name": KEY, "dtype": "string"}, {"name": "__url__", "dtype": "string"}]
 
     def write_shard(self, path: Path, tables: Iterable[pa.Table]) -> None:
         tar_shards.write_tar(path, tables)
@@ -202,7 +221,9 @@ class Cc3mDualCodec(Format):
             Expectation("semantic_range", "highest_semantic_code", 0, n_semantic - 1),
             Expectation("acoustic_range", "lowest_acoustic_code", 0, acoustic[0] - 1),
             Expectation("acoustic_range", "highest_acoustic_code", 0, acoustic[0] - 1),
-            Expectation("length_cap", "n_frames", 1, CODECS.load(self.recipe.codec).frames(self.spec, longest)),
+            Expectation(
+                "length_cap", "n_frames", 1, CODECS.load(self.recipe.codec).frames(self.spec, longest)
+            ),
             Expectation("image", "image_width", side, side),
             Expectation("image", "image_height", side, side),
             *([Expectation("image", "image_not_rgb")] if self.recipe.images else []),
@@ -228,7 +249,11 @@ class Cc3mDualCodec(Format):
 
     def silence_warning(self) -> str | None:
         published = self.recipe.weights.partition("@")[0] in ("published", *(m.repo for m in MODELS.values()))
-        if self.recipe.codec != "dualcodec" or not published or self.silence.semantic == PUBLISHED_SILENCE_CODE:
+        if (
+            self.recipe.codec != "dualcodec"
+            or not published
+            or self.silence.semantic == PUBLISHED_SILENCE_CODE
+        ):
             return None
         return (
             f"Silence encodes to semantic code {self.silence.semantic}, where {PUBLISHED_SILENCE_CODE} is "
@@ -244,4 +269,6 @@ def _array(content: bytes | None) -> np.ndarray:
         raise
     except Exception:  # a damaged header raises whatever parsing it met
         return np.zeros(0)
-    return array if isinstance(array, np.ndarray) and array.ndim and array.dtype.kind in "iuf" else np.zeros(0)
+    return (
+        array if isinstance(array, np.ndarray) and array.ndim and array.dtype.kind in "iuf" else np.zeros(0)
+    )

@@ -13,6 +13,7 @@ import xxhash
 from PIL import ExifTags, Image, ImageOps
 
 from speech_assets import blobs
+from speech_assets.errors import out_of_memory
 from speech_assets.sample import Blob, Drop, Rejected
 
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
@@ -83,6 +84,8 @@ def decode(content: bytes, side: int, max_pixels: int) -> tuple[Image.Image, Ima
         detail = f"The file is none of {', '.join(FORMATS)}." if content else "The image file is empty."
         raise Rejected(Drop("unreadable_image", detail)) from None
     except Exception as error:  # Pillow raises many kinds, and the bytes are in memory, so none is I/O
+        if out_of_memory(error):
+            raise MemoryError from error
         detail = f"The image cannot be decoded: {str(error).rstrip('.'):.200}."
         raise Rejected(Drop("unreadable_image", detail)) from None
 

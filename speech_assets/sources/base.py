@@ -22,6 +22,10 @@ class Source(Settings):
     """A corpus: its settings in the recipe, and the code that lists it."""
 
     kind: str
+    title: str | None = None
+    """What the card calls the corpus, over the layout's own name."""
+    synthetic: bool = False
+    """Whether the corpus was made by a program, which the card then says."""
     license: str | None = None
     """The corpus's licence for the card, as the Hub spells it, over the layout's own."""
     attribution: str | None = None
@@ -42,8 +46,13 @@ class Source(Settings):
         """The samples in an archive that `scan` listed."""
         raise NotImplementedError(f"The {self.kind} source lists no archives.")
 
+    def is_traceable(self) -> bool:
+        """Whether `scan` learns all through `blobs` and `listing`, so that a refresh may skip it."""
+        return type(self).__module__.startswith("speech_assets.sources.")
+
     def credit(self) -> Credit:
         return self.corpus._replace(
+            name=self.title or self.corpus.name,
             license=self.license or self.corpus.license,
             attribution=self.attribution or self.corpus.attribution,
         )

@@ -83,8 +83,11 @@ class HuggingFace(Source):
             yield sample
         yield from damage
 
+    def is_traceable(self) -> bool:
+        return self.repo is None
+
     def credit(self) -> Credit:
-        return super().credit()._replace(name=self.repo or self.corpus.name)
+        return super().credit()._replace(name=self.title or self.repo or self.corpus.name)
 
     def _download(self) -> str:
         """Brings the Hub's cache up to date, and returns the dataset's folder in it."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from speech_assets.errors import SpeechAssetsError
+from speech_assets.reasons import FAILED_DOWNLOAD
 from speech_assets.sample import Archive, Audio, Blob, Drop, Rejected, Sample
 from speech_assets.sources.fields import to_sample
 from speech_assets.sources.listing import Listing, base_name, is_file, misnamed, stem, suffix, walk
@@ -106,7 +107,7 @@ def _note_download(row: Row, sample: Sample) -> None:
         sample.extra["url"] = url
     if (status := row.text("status")) not in (None, "success"):
         cause = (row.text("error") or "no error was recorded").rstrip(".")
-        raise Rejected(Drop("missing_image", f"img2dataset reported {status}: {cause:.300}."))
+        raise Rejected(Drop("missing_image", f"{FAILED_DOWNLOAD}{status}: {cause:.300}."))
 
 
 def _sample(group: Group, entry: Sample | None) -> Sample:

@@ -1,7 +1,7 @@
 """The two gates that keep an unattended build from publishing a damaged corpus."""
 
 from speech_assets.formats.suites import CheckResult
-from speech_assets.reasons import FAULTS
+from speech_assets.reasons import FAILED_DOWNLOAD, FAULTS
 from speech_assets.stages import partitioned
 from speech_assets.stages.dataset import Dataset
 from speech_assets.stages.layouts import layout_of
@@ -37,15 +37,19 @@ def _listing(dataset: Dataset) -> str:
 
 def _faults(dataset: Dataset, selection: Selection) -> CheckResult:
     gates = dataset.recipe.gates
-    faults = {reason: count for reason, count in selection.dropped.items() if reason in FAULTS}
-    total = sum(faults.values())
-    if total < gates.min_faults or total <= gates.max_fault_share * selection.inputs:
-        return CheckResult("fault_gate", selection.inputs)
+    lost = f"""
+        {sql.parquet(dataset.work.path(selection.ledger))}
+        WHERE reason IN ({", ".join(map(sql.quote, sorted(FAULTS)))})
+            AND NOT (reason = 'missing_image' AND starts_with(detail, {sql.quote(FAILED_DOWNLOAD)}))
+    """
     with sql.database(dataset.work.folder) as db:
-        examples = db.execute(f"""
-            SELECT id, origin, detail FROM {sql.parquet(dataset.work.path(selection.ledger))}
-            WHERE reason IN ({", ".join(map(sql.quote, faults))}) LIMIT 20
-        """).fetchall()
+        faults = dict(
+            db.execute(f"SELECT reason, count(*) FROM {lost} GROUP BY 1 ORDER BY 2 DESC, 1").fetchall()
+        )
+        total = sum(faults.values())
+        if total < gates.min_faults or total <= gates.max_fault_share * selection.inputs:
+            return CheckResult("fault_gate", selection.inputs)
+        examples = db.execute(f"SELECT id, origin, detail FROM {lost} LIMIT 20").fetchall()
     finding = (
         f"{total:,} of {selection.inputs:,} inputs were lost to faults ({_counts(faults)}), more than "
         f"{gates.max_fault_share:.0%}. The first is at {examples[0][1]}: {examples[0][2]} "
@@ -55,7 +59,7 @@ def _faults(dataset: Dataset, selection: Selection) -> CheckResult:
 
 
 def _shrinkage(dataset: Dataset, selection: Selection) -> CheckResult:
-    latest = dataset.store.latest()
+    latest = None if dataset.limit else dataset.store.latest()
     manifest = read_manifest(dataset.store.release_path(latest)) if latest else None
     lost = manifest.inputs - selection.inputs if manifest else 0
     if manifest is None or lost <= dataset.recipe.gates.max_shrink_share * manifest.inputs:

@@ -25,7 +25,17 @@ from speech_assets.store.files import fingerprint
 from speech_assets.store.work import Damaged
 
 VERSION = 1
-LIBRARIES = ("speech-assets", "torch", "numpy", "av", "soxr", "pyarrow", "tokenizers", "onnxruntime")
+LIBRARIES = (
+    "speech-assets",
+    "torch",
+    "numpy",
+    "av",
+    "soxr",
+    "pillow",
+    "pyarrow",
+    "tokenizers",
+    "onnxruntime",
+)
 OWN_CHECKS = {
     "accounting": "Inputs = kept + dropped, and every kept sample has a place in a shard.",
     "split_overlap": "No speaker, sentence or audio stands in two splits. This one only warns.",

@@ -40,8 +40,8 @@ def write_shards(dataset: Dataset, selection: Selection) -> tuple[dict[str, Stor
             rows = pq.read_table(opened, filters=[("file", "=", shard.name)]).sort_by("row")
         records = layout_of(dataset.format_class).records(dataset, rows)
         file = work.add(lambda path: dataset.format.write_shard(path, records))
-        facts = [dataset.format.facts(table) for table in dataset.format.read_shard(work.path(file))]
-        return Written(file, rows["id"].to_pylist(), facts)
+        ids = rows["id"].to_pylist()
+        return Written(file, ids, dataset.format.shard_facts(work.path(file), ids))
 
     threads = ThreadPoolExecutor(WRITERS)
     try:

@@ -50,7 +50,8 @@ class Tokenized(Stage):
             if len(kept := table.filter(table["reason"].is_null())):
                 ids += kept["id"].to_pylist()
                 facts.append(dataset.format.facts(records(kept)))
-        return suites.validate(dataset.format.expectations(), ids, facts)
+        claims = [claim for claim in dataset.format.expectations() if not claim.shards_only]
+        return suites.validate(claims, ids, facts)
 
 
 def records(table: pa.Table) -> pa.Table:
