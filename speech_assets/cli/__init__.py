@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from speech_assets.cli import build, decode, lineage, projects
+from speech_assets.cli import audit, build, decode, lineage, projects
 from speech_assets.cli.common import complain
 from speech_assets.errors import EXPLAINED
 
@@ -18,6 +18,7 @@ for command in (
     lineage.why,
     lineage.drops,
     decode.decode,
+    audit.audit,
 ):
     app.command()(command)
 

@@ -46,7 +46,8 @@ class Agreement:
             return self.relative_error < TOLERANCE
         return (self.share_equal or 0) >= MIN_SHARE_EQUAL and not self.unexplained
 
-    def __str__(self) -> str:
+    @property
+    def findings(self) -> str:
         findings = (
             [f"{self.wrong_shapes} of {self.clips} clips have another shape"] if self.wrong_shapes else []
         )
@@ -58,7 +59,10 @@ class Agreement:
             findings.append(f"{self.unexplained:,} differences do not start at a near-tie")
         elif self.equal_codes < self.codes:
             findings.append("every difference starts at a near-tie")
-        return f"{'exact' if self.exact else 'not exact'}: {'; '.join(findings) or 'nothing was compared'}"
+        return "; ".join(findings) or "nothing was compared"
+
+    def __str__(self) -> str:
+        return f"{'exact' if self.exact else 'not exact'}: {self.findings}"
 
 
 def compare(ours: Sequence[np.ndarray], theirs: Sequence[Reference]) -> Agreement:
