@@ -7,6 +7,8 @@ import io
 import itertools
 import os
 import stat
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, BinaryIO, cast
 
 from speech_assets.errors import SpeechAssetsError
@@ -16,6 +18,10 @@ from speech_assets.sample import Blob
 _ABSENT = frozenset({errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP})
 _LISTING_LIFE_S = 60  # a store's listing answers for its files for this long, which saves a request each
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "LastModified", "last_modified", "mtime", "created")
+_stores: set[Any] = set()
+
+observer: ContextVar[Callable[[str, str, str | None], None] | None] = ContextVar("observer", default=None)
+"""Told the path, the kind of look (`stamp`, `read` or `folder`) and the stamp of all that is looked at."""
 
 
 def is_url(path: str) -> bool:
@@ -27,17 +33,33 @@ def filesystem(url: str) -> tuple[Any, str]:
     import fsspec
 
     try:
-        return fsspec.url_to_fs(url, listings_expiry_time=_LISTING_LIFE_S)
+        store, key = fsspec.url_to_fs(url, listings_expiry_time=_LISTING_LIFE_S)
     except (ImportError, ValueError) as error:
         raise SpeechAssetsError(f"Cannot open {url.partition('://')[0]}:// locations: {error}") from error
+    _stores.add(store)
+    return store, key
+
+
+def forget_listings() -> None:
+    """What is asked of a store after this is answered by the store, as it is now."""
+    for store in list(_stores):
+        store.invalidate_cache()
 
 
 def stamp(path: str) -> str | None:
     """A token that changes whenever the file does, or None if there is no such file."""
+    return _stamp(path, "stamp")
+
+
+def _stamp(path: str, kind: str) -> str | None:
     if is_url(path):
-        return _remote_stamp(path)
-    status = _regular_file(path)
-    return status and f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
+        found = _remote_stamp(path)
+    else:
+        status = _regular_file(path)
+        found = status and f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
+    if note := observer.get():
+        note(path, kind, found)
+    return found
 
 
 def read(blob: Blob) -> bytes:
@@ -57,6 +79,8 @@ def open_blob(blob: Blob) -> BinaryIO:
 
 def open_file(path: str, buffer_bytes: int = -1) -> BinaryIO:
     """Opens a path or URL for reading. With `buffer_bytes=0`, nothing is read ahead."""
+    if observer.get():
+        _stamp(path, "read")
     if is_url(path):
         return _ask(path, "open", cache_type="readahead" if buffer_bytes else "none")
     if _regular_file(path) is None:  # opening a pipe or a device could block for ever

@@ -13,7 +13,9 @@ class SpeechAssetsError(Exception):
 EXPLAINED = (SpeechAssetsError, OSError, MemoryError)
 """The errors that `explain` has a sentence for. Any other is a bug, and keeps its traceback."""
 
-_NO_MEMORY = re.compile(r"out of memory|can't allocate memory|cannot allocate memory|bad_alloc", re.IGNORECASE)
+_NO_MEMORY = re.compile(
+    r"out of memory|can't allocate memory|cannot allocate memory|bad_alloc", re.IGNORECASE
+)
 _NO_SPACE = re.compile(r"no space left|disk is full|disk quota exceeded", re.IGNORECASE)
 _OUTSIDE_FAULTS = {
     "botocore.BotoCoreError": "The object store",
@@ -24,6 +26,7 @@ _OUTSIDE_FAULTS = {
     "duckdb.IOException": "DuckDB",
     "sqlite3.OperationalError": "SQLite",
     "psycopg2.OperationalError": "Postgres",
+    "dagster_postgres.DagsterPostgresException": "Postgres",
     "sqlalchemy.OperationalError": "Dagster's database",
     "redis.RedisError": "Redis",
     "kombu.OperationalError": "Redis",

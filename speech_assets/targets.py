@@ -19,8 +19,8 @@ _ON_THE_HUB = re.compile(
 class Target(Settings):
     url: str
     """`hf://datasets/owner/name`, an absolute path or an fsspec URL."""
-    public: bool = False
-    """Whether a repository on the Hub may be public."""
+    private: bool = True
+    """Whether a repository on the Hub must be private."""
 
     @model_validator(mode="before")
     @classmethod

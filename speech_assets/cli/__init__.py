@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from speech_assets.cli import audit, build, decode, lineage, projects
+from speech_assets.cli import audit, build, decode, lineage, projects, push, worker
 from speech_assets.cli.common import complain
-from speech_assets.errors import EXPLAINED
+from speech_assets.errors import EXPLAINED, explaining
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
@@ -18,6 +18,8 @@ for command in (
     lineage.why,
     lineage.drops,
     decode.decode,
+    push.push,
+    worker.worker,
     audit.audit,
 ):
     app.command()(command)
@@ -36,7 +38,8 @@ def options(
 
 def main() -> None:
     try:
-        app()
+        with explaining():
+            app()
     except EXPLAINED as error:
         complain(error)
         sys.exit(1)

@@ -33,7 +33,7 @@ def push(
         raise SpeechAssetsError(f"TARGET: {mistake}.") from None
     if chosen is None:
         raise SpeechAssetsError(f"Name a TARGET, or give `{dataset}` a `publish_to` in {project.file}.")
-    chosen = chosen.model_copy(update={"public": public or chosen.public})
+    chosen = chosen.model_copy(update={"private": chosen.private and not public})
     pushed = publishing.push(project, dataset, chosen, release_id)
     if as_json:
         print_json(pushed)
@@ -41,7 +41,8 @@ def push(
     access = {None: "", True: " (public)", False: " (private)"}[pushed.public]
     print(
         f"{pushed.target}{access} has release {pushed.release}: {pushed.uploaded:,} files uploaded "
-        f"({pushed.uploaded_bytes / 1e6:,.1f} MB), {pushed.unchanged:,} unchanged, {pushed.removed:,} removed."
+        f"({pushed.uploaded_bytes / 1e6:,.1f} MB), {pushed.unchanged:,} unchanged, "
+        f"{pushed.removed:,} removed."
     )
-    if chosen.public and pushed.public is False:
+    if not chosen.private and pushed.public is False:
         print("The repository was private already and stays so; its settings on the Hub change that.")

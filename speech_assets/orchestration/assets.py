@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import dagster as dg
 
-from speech_assets.errors import EXPLAINED, explain
+from speech_assets.errors import EXPLAINED, explain, explaining
 from speech_assets.formats.base import Format
 from speech_assets.formats.suites import CheckResult, ChecksFailed, require
 from speech_assets.orchestration import metadata
@@ -97,7 +97,8 @@ def _asset(spec: dg.AssetSpec, checks: Mapping[str, str], work: Work) -> dg.Asse
     ) -> Iterator[dg.MaterializeResult | dg.AssetCheckResult]:
         # A blocking check does not stop a backfill's later runs, so a failed one raises instead.
         try:
-            outcome = work(context, datasets.open(name))
+            with explaining():
+                outcome = work(context, datasets.open(name))
         except EXPLAINED as error:
             yield from _check_results(
                 context, spec.key, error.results if isinstance(error, ChecksFailed) else ()

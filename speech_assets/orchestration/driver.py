@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 import dagster as dg
 import msgspec
 
-from speech_assets.errors import SpeechAssetsError
-from speech_assets.orchestration import refresh
+from speech_assets.errors import SpeechAssetsError, explaining
+from speech_assets.orchestration import cluster, refresh
 from speech_assets.orchestration.assets import ATTENDED_TAG
 from speech_assets.orchestration.graph import definitions
 from speech_assets.project import Project
@@ -54,7 +54,7 @@ def build(
     graph = definitions(dataset.project, dataset)
     dataset.progress.note("waiting for another build")
     opened = contextlib.nullcontext(instance) if instance else open_instance(dataset.project)
-    with refresh.attending(dataset), opened as instance:
+    with explaining(), refresh.attending(dataset), opened as instance:
         refresh.close_abandoned_runs(instance, dataset.name)
         before = dataset.store.latest()
 
@@ -71,9 +71,13 @@ def build(
         while publication is None:  # again only if a scheduled scan has found more in the meantime
             run("scan")
             due = refresh.due(instance, dataset, _scan_of(dataset))
-            for done, partition in enumerate(due):
-                on_partition(due, done)
-                run("partition", partition.key)
+            if cluster.is_cluster(instance):
+                job = graph.resolve_job_def(refresh.job_name(dataset.name, "partition"))
+                cluster.run_partitions(instance, job, dataset, due, on_partition)
+            else:
+                for done, partition in enumerate(due):
+                    on_partition(due, done)
+                    run("partition", partition.key)
             if not (publication := refresh.settled(instance, dataset, _scan_of(dataset))):
                 run("publish")
                 publication = refresh.settled(instance, dataset, _scan_of(dataset))

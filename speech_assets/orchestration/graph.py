@@ -8,6 +8,7 @@ import dagster as dg
 from speech_assets.formats import FORMATS
 from speech_assets.orchestration.assets import dataset_assets
 from speech_assets.orchestration.automation import automation
+from speech_assets.orchestration.pushed import pushed_asset
 from speech_assets.orchestration.refresh import DATASET_TAG, job_name
 from speech_assets.orchestration.resources import Datasets
 from speech_assets.project import Project
@@ -34,6 +35,8 @@ def definitions(project: Project, held: Dataset | None = None) -> dg.Definitions
 def _dataset(project: Project, name: str) -> dg.Definitions:
     recipe = project.recipe(name)
     assets = dataset_assets(name, FORMATS.load(recipe.preset))
+    if recipe.publish_to:
+        assets.append(pushed_asset(name))
     selections: Sequence[Sequence[dg.AssetsDefinition]] = (
         assets[:1],
         [asset for asset in assets if asset.partitions_def],

@@ -6,6 +6,7 @@ import dagster as dg
 from filelock import FileLock
 
 from speech_assets.orchestration.assets import ATTENDED_TAG, is_attended
+from speech_assets.orchestration.pushed import is_pushed
 from speech_assets.stages import published, selected
 from speech_assets.stages.dataset import Dataset
 from speech_assets.stages.layouts import layout_of
@@ -40,6 +41,8 @@ def due(instance: dg.DagsterInstance, dataset: Dataset, scan: Scan) -> list[Part
 def settled(instance: dg.DagsterInstance, dataset: Dataset, scan: Scan) -> published.Publication | None:
     """The latest release, if it is up to date and is the one that this instance shows."""
     found = published.current(dataset, scan)
+    if found and not is_pushed(instance, dataset, found.manifest.id):
+        return None
     event = instance.get_latest_materialization_event(dg.AssetKey([dataset.name, "published"]))
     shown = event and event.asset_materialization and event.asset_materialization.metadata.get("release")
     return found if found and shown and shown.value == found.manifest.id else None

@@ -29,7 +29,8 @@ def push_to_folder(release: Outgoing, target: Path) -> Pushed:
     ours: dict[str, set[ReleaseFile]] = defaultdict(set)
     for record in (previous, *(files.read_record(path, Manifest, FORMAT_VERSION) for path in records)):
         for name, file in record.files.items() if record else ():
-            ours[name].add(file)
+            if not name.startswith("/") and ".." not in name.split("/"):
+                ours[name].add(file)
 
     sizes = _each(lambda name: files.size(target / name), {*manifest.files, *ours})
 
@@ -41,9 +42,10 @@ def push_to_folder(release: Outgoing, target: Path) -> Pushed:
         return on_record or files.checksum(target / name) == file.sha256
 
     changed = [name for name, same in _each(in_place, manifest.files).items() if not same]
-    refuse_to_replace(str(target), (name for name in changed if sizes[name] is not None and name not in ours))
-    left_over = [name for name in ours if name not in manifest.files and sizes[name] is not None]
-    stale = [name for name in left_over if _is_ours(target, name, ours[name])]
+    going = [name for name in (*changed, *ours.keys() - manifest.files.keys()) if sizes[name] is not None]
+    pushed = _each(lambda name: _is_ours(target, name, sizes[name], ours.get(name, set())), going)
+    refuse_to_replace(str(target), (name for name in changed if name in pushed and not pushed[name]))
+    stale = [name for name in pushed if pushed[name] and name not in manifest.files]
 
     if changed or stale or previous != manifest:
         staged = _each(lambda name: _stage(release, name, staging), changed)
@@ -62,12 +64,12 @@ def _each(work: Callable[[str], T], names: Iterable[str]) -> dict[str, T]:
         threads.shutdown(cancel_futures=True)
 
 
-def _is_ours(target: Path, name: str, pushed: set[ReleaseFile]) -> bool:
+def _is_ours(target: Path, name: str, size: int | None, pushed: set[ReleaseFile]) -> bool:
     """Whether the file still has bytes that were pushed, and no link leads to it."""
     path = target / name
     if files.is_local(path) and path.resolve() != target.resolve() / name:
         return False
-    return files.checksum(path) in {file.sha256 for file in pushed}
+    return size in {file.size for file in pushed} and files.checksum(path) in {file.sha256 for file in pushed}
 
 
 def _stage(release: Outgoing, name: str, staging: Path) -> Path:

@@ -1,7 +1,7 @@
 """Pushes to a dataset repository on the Hugging Face Hub, as one commit that is tagged with the release's id.
 
-The repository's `release.json` says which of its files are ours. Large files are uploaded before the commit,
-and the Hub asks for no content that it has, so an interrupted push resumes and leaves the repository as it was.
+The repository's `release.json` says which of its files are ours. Large files are uploaded before the
+commit, and the Hub asks for no content that it has, so an interrupted push changes nothing and resumes.
 """
 
 import contextlib
@@ -45,7 +45,7 @@ class _Repository:
         self.head, self.public = found.sha, not found.private
         if self.public and not public:
             raise SpeechAssetsError(
-                f"{self.url} is public; to push there, pass --public or set `public: true` in `publish_to`."
+                f"{self.url} is public; to push there, pass --public or set `private: false` in `publish_to`."
             )
 
     def take(self, release: Outgoing) -> Pushed:
@@ -70,7 +70,9 @@ class _Repository:
         stale = [name for name, file in ours.items() if name not in manifest.files and holds(name, file)]
         if changed or stale or previous != manifest:
             self._commit(release, changed, stale)
-        self.api.create_tag(self.name, tag=manifest.id, revision=self.head, repo_type="dataset", exist_ok=True)
+        self.api.create_tag(
+            self.name, tag=manifest.id, revision=self.head, repo_type="dataset", exist_ok=True
+        )
         return release.outcome(self.url, changed, len(stale), self.public)
 
     def _commit(self, release: Outgoing, changed: list[str], stale: list[str]) -> None:
@@ -105,7 +107,9 @@ class _Repository:
             self.api.preupload_lfs_files(self.name, additions, repo_type="dataset", num_threads=TRANSFERS)
             for addition in additions:
                 if addition.path_or_fileobj != b"":  # which is how the client marks what it has uploaded
-                    addition.path_or_fileobj = str(kept.enter_context(release.verified(addition.path_in_repo)))
+                    addition.path_or_fileobj = str(
+                        kept.enter_context(release.verified(addition.path_in_repo))
+                    )
         return additions
 
     def _files(self) -> dict[str, RepoFile]:

@@ -55,6 +55,6 @@ def refuse_to_replace(target: str, foreign: Iterable[str]) -> None:
     if names := sorted(foreign):
         more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
         raise SpeechAssetsError(
-            f"{target} holds {names[0]}{more}, which no push put there and this one would replace; "
+            f"{target} holds {names[0]}{more}, which is not as a push left it and would be replaced; "
             "move that away, or choose another target."
         )

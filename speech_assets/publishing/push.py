@@ -29,7 +29,7 @@ def push(project: Project, dataset: str, target: Target, release: str | None = N
         if target.repository:
             from speech_assets.publishing.hub import push_to_hub
 
-            return push_to_hub(outgoing, target.repository, target.public)
+            return push_to_hub(outgoing, target.repository, public=not target.private)
         return push_to_folder(outgoing, _outside_the_store(project, files.location(target.url)))
 
 

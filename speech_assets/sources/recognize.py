@@ -43,7 +43,10 @@ _Settings = dict[str, Any]
 
 def recognize(path: str | Path) -> _Settings:
     """The `source:` settings for a corpus folder or file, with absolute paths."""
-    path = resolve(str(path), str(Path.cwd()))
+    try:
+        path = resolve(str(path), str(Path.cwd()))
+    except ValueError as error:
+        raise SpeechAssetsError(f"The corpus cannot be named so: {error}.") from None
     if is_file(path):
         found = _tar(path, list_tars(path)) if ".tar" in base_name(path) else _table(path)
         if found is None and path.lower().endswith(TABLE_ENDINGS):

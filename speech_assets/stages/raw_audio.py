@@ -21,6 +21,9 @@ from speech_assets.stages.scan import read_entries
 from speech_assets.store.cache import Cache
 from speech_assets.store.files import fingerprint
 
+Located = tuple[Audio, tasks.Seen | None]
+"""Audio, and the source file that holds it. Synthesized speech has none."""
+
 NAME = "raw_audio"
 UNTRIMMED_LIMIT_S = 600.0
 """A clip that is to be trimmed is decoded up to this length, as it may end up within `max_duration_s`."""
@@ -76,7 +79,7 @@ class RawAudio(Stage):
             for row in rows:
                 _screen(dataset, row, exclusions)
             dataset.format.screen(_kept(rows))
-            _find_audio(dataset, [(row, stamp) for row, stamp in batch if row.kept])
+            _find_audio(dataset, [(row, seen) for row, seen in batch if row.kept])
             dataset.format.admit(_kept(rows))
             if check := dataset.recipe.transcript_check:
                 _check_transcripts(dataset, check, _kept(rows))
@@ -87,17 +90,23 @@ def _kept(rows: Sequence[Row]) -> list[Row]:
     return [row for row in rows if row.kept]
 
 
-def _inputs(dataset: Dataset, partition: Path) -> Iterator[tuple[Row, str | None]]:
-    """Each sample of a partition, with the stamp of the file that holds its audio."""
+def _inputs(dataset: Dataset, partition: Path) -> Iterator[tuple[Row, tasks.Seen | None]]:
+    """Each sample of a partition, with the file that holds its audio."""
     for position, entry in enumerate(read_entries(partition)):
-        source = dataset.recipe.source[entry.source]
-        for sample in source.unpack(entry.archive) if entry.archive else filter(None, [entry.sample]):
-            yield from_sample(sample, entry.source, position), entry.stamp
+        if entry.archive:
+            archive = tasks.Seen(entry.archive.path, entry.stamp)
+            for sample in dataset.recipe.source[entry.source].unpack(entry.archive):
+                yield from_sample(sample, entry.source, position), archive
+            archive.confirm()
+        elif entry.sample:
+            audio = entry.sample.audio
+            seen = tasks.Seen(audio.blob.path, entry.stamp) if audio else None
+            yield from_sample(entry.sample, entry.source, position), seen
 
 
 def _screen(dataset: Dataset, row: Row, exclusions: frozenset[str]) -> None:
     if drop := screening.excluded(row, exclusions):
-        row.text, row.extra = "", None  # the lineage keeps no words of someone who opted out
+        row.text, row.extra, row.audio = "", None, None  # nothing can quote or play someone who opted out
     elif row.kept:
         row.text = dataset.format.prepare_text(row.text.strip())
         drop = screening.unfit_text(row.text) or screening.filtered(row, dataset.recipe)
@@ -105,7 +114,7 @@ def _screen(dataset: Dataset, row: Row, exclusions: frozenset[str]) -> None:
         row.drop(NAME, drop)
 
 
-def _find_audio(dataset: Dataset, stamped: Sequence[tuple[Row, str | None]]) -> None:
+def _find_audio(dataset: Dataset, stamped: Sequence[tuple[Row, tasks.Seen | None]]) -> None:
     recipe = dataset.recipe
     if unspoken := [row for row, _ in stamped if row.audio is None]:
         if recipe.synthesis:
@@ -114,8 +123,10 @@ def _find_audio(dataset: Dataset, stamped: Sequence[tuple[Row, str | None]]) -> 
             for row in unspoken:
                 row.drop(NAME, Drop("missing_audio", "The sample names no audio.", setting="synthesis"))
     rows = [row for row, _ in stamped if row.kept]
-    keys = [row.speech_key or fingerprint(row.audio, stamp) for row, stamp in stamped if row.kept]
-    measurements = _measure(dataset, dict(zip(keys, locate_audio(speech_cache(dataset), rows), strict=True)))
+    keys = [row.speech_key or fingerprint(row.audio, seen) for row, seen in stamped if row.kept]
+    files = [None if row.speech_key else seen for row, seen in stamped if row.kept]
+    audio = zip(locate_audio(speech_cache(dataset), rows), files, strict=True)
+    measurements = _measure(dataset, dict(zip(keys, audio, strict=True)))
     for row, key in zip(rows, keys, strict=True):
         measurement = msgspec.msgpack.decode(measurements[key], type=tasks.Measurement)
         if drop := _record(dataset, row, measurement):
@@ -134,14 +145,16 @@ def measurement_cache(dataset: Dataset) -> Cache:
     return dataset.cache("measurements", (DECODING_VERSION, _decoding(dataset)))
 
 
-def _measure(dataset: Dataset, audio: Mapping[str, Audio]) -> dict[str, bytes]:
-    def decode(missing: dict[str, Audio]) -> Iterator[tuple[str, bytes]]:
+def _measure(dataset: Dataset, audio: Mapping[str, Located]) -> dict[str, bytes]:
+    def task(pairs: list[tuple[str, Located]]) -> tasks.Measure:
+        files = {seen for _, (_, seen) in pairs if seen}
+        return tasks.Measure({key: clip for key, (clip, _) in pairs}, files, *_decoding(dataset))
+
+    def decode(missing: dict[str, Located]) -> Iterator[tuple[str, bytes]]:
         dataset.progress.note("reading audio")
         pairs = list(missing.items())
         step = min(CLIPS_A_TASK, -(-len(pairs) // dataset.workers.cores))
-        work = (
-            tasks.Measure(dict(pairs[n : n + step]), *_decoding(dataset)) for n in range(0, len(pairs), step)
-        )
+        work = (task(pairs[n : n + step]) for n in range(0, len(pairs), step))
         for _, results in dataset.workers.on_cpu(tasks.measure, work):
             yield from results.items()
 

@@ -11,13 +11,14 @@ import msgspec
 import numpy as np
 import xxhash
 
+from speech_assets import blobs
 from speech_assets.arrays import to_npy
 from speech_assets.audio.resample import resample
 from speech_assets.audio.synthesis import Synthesizer
 from speech_assets.audio.transcribe import TranscriptCheck
 from speech_assets.audio.waveform import Waveform
 from speech_assets.codecs import CODECS, Codec, CodecConfig, CodecSpec, Weights
-from speech_assets.errors import SpeechAssetsError
+from speech_assets.errors import SpeechAssetsError, out_of_memory
 from speech_assets.recipe import LONGEST_CLIP_S
 from speech_assets.sample import Audio, Drop, Rejected
 from speech_assets.store.files import fingerprint
@@ -33,8 +34,26 @@ class Measurement(msgspec.Struct, frozen=True):
     drop: Drop | None = None
 
 
+class Seen(NamedTuple):
+    """A source file, and its stamp at the scan."""
+
+    path: str
+    stamp: str | None
+
+    def confirm(self) -> None:
+        """What was read from the file is stored under the stamp, so it must have come from that version."""
+        blobs.forget_listings()
+        if blobs.stamp(self.path) != self.stamp:
+            raise _changed(self.path)
+
+
+def _changed(path: str) -> SpeechAssetsError:
+    return SpeechAssetsError(f"{path} changed during the build; build again to take it as it is now.")
+
+
 class Measure(NamedTuple):
     clips: dict[str, Audio]
+    files: set[Seen]
     max_duration_s: float
     trim_margin_s: float | None
     """None does not trim."""
@@ -59,9 +78,7 @@ class Clip(NamedTuple):
         except Rejected:
             whole = None
         if whole is None or audio_hash(whole) != self.audio_hash:
-            raise SpeechAssetsError(
-                f"{self.audio.blob.path} changed during the build; build again to take it as it is now."
-            )
+            raise _changed(self.audio.blob.path)
         return Waveform(whole.samples[self.start : self.end], whole.rate)
 
 
@@ -91,7 +108,10 @@ def audio_hash(waveform: Waveform) -> str:
 
 
 def measure(task: Measure, device: str) -> dict[str, bytes]:
-    return {key: msgspec.msgpack.encode(_measure(audio, task)) for key, audio in task.clips.items()}
+    found = {key: msgspec.msgpack.encode(_measure(audio, task)) for key, audio in task.clips.items()}
+    for file in task.files:
+        file.confirm()
+    return found
 
 
 def _measure(audio: Audio, task: Measure) -> Measurement:
@@ -126,6 +146,11 @@ def hear(task: tuple[TranscriptCheck, Clip], device: str) -> bytes:
     return check.hear(clip.waveform(), device).encode()
 
 
+def decode(task: tuple[Model, Sequence[np.ndarray]], device: str) -> list[np.ndarray]:
+    model, encodings = task
+    return [model.load(device).decode(encoding) for encoding in encodings]
+
+
 def encode(task: tuple[Model, Sequence[Clip | np.ndarray]], device: str) -> list[bytes]:
     """An array is a waveform that is already at the codec's rate."""
     model, clips = task
@@ -139,4 +164,15 @@ def encode(task: tuple[Model, Sequence[Clip | np.ndarray]], device: str) -> list
     else:  # the cores are free to keep a GPU fed
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
             waveforms = list(threads.map(prepare, clips))
-    return [to_npy(encoding) for encoding in codec.encode(waveforms)]
+    return [to_npy(encoding) for encoding in _within_memory(codec, waveforms)]
+
+
+def _within_memory(codec: Codec, waveforms: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """A batch that does not fit is retried in halves."""
+    try:
+        return codec.encode(waveforms)
+    except Exception as error:
+        if len(waveforms) == 1 or not out_of_memory(error):
+            raise
+    half = len(waveforms) // 2  # outside the handler, whose traceback holds the batch's tensors
+    return _within_memory(codec, waveforms[:half]) + _within_memory(codec, waveforms[half:])
