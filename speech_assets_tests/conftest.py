@@ -60,3 +60,18 @@ def encodec_weights(tmp_path_factory):
 @pytest.fixture
 def make_encodec_bench(make_bench, encodec_weights):
     return lambda **settings: make_bench(preset="common_voice_encodec", weights=encodec_weights, **settings)
+
+
+@pytest.fixture(scope="session")
+def dualcodec_weights(tmp_path_factory):
+    from speech_assets_tests.codecs.narrow_dualcodec import narrow_dualcodec
+
+    return narrow_dualcodec(tmp_path_factory.mktemp("weights"))
+
+
+@pytest.fixture
+def album(tmp_path, dualcodec_weights):
+    """A `cc3m_dualcodec` project with no captions yet."""
+    from speech_assets_tests.albums import Album
+
+    return Album(tmp_path / "project", dualcodec_weights)
