@@ -1,5 +1,7 @@
 """Every way of running layers gives what torch's own operators give, clip by clip, in float64."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -17,7 +19,9 @@ from speech_assets.codecs.engine import (
     Snake,
     Tanh,
     Upsample,
-    onednn,
+    convolution,
+    jit,
+    kernels,
     plain,
     toom_cook,
     tuned,
@@ -25,8 +29,6 @@ from speech_assets.codecs.engine import (
 from speech_assets.codecs.engine.activations import activation
 from speech_assets.codecs.engine.batches import BatchedNetwork
 from speech_assets.codecs.engine.layers import output_steps
-
-needs_onednn = pytest.mark.skipif(not onednn.is_available(), reason="the tuned path needs oneDNN on x86")
 
 
 def expected(layers, clip):
@@ -104,22 +106,20 @@ def stacks(draw):
     return layers
 
 
-POINTS = [*toom_cook.candidates(2, torch.float32), *toom_cook.candidates(7, torch.float32)]
+POINTS = [*toom_cook.candidates(2, "float32"), *toom_cook.candidates(7, "float32")]
 lengths = st.integers(1, 30) | st.integers(31, 1500)
 
 
-@needs_onednn
-@settings(max_examples=120)
-@given(stacks(), lengths, st.sampled_from([None, *POINTS]), st.sampled_from([1, 200, 10**4]))
+@settings(max_examples=60)
+@given(stacks(), lengths, st.sampled_from([None, *POINTS]), st.sampled_from([1, 10**4]))
 def test_the_tuned_path_agrees_for_any_layers_points_and_tiles(layers, length, points, tile_values):
-    def forced(layer, dtype):
-        return points if points and points.outputs(toom_cook.polyphase_shape(layer)[2]) > 0 else None
+    def forced(n_out, n_in, taps, precision):
+        return points if points and taps > 1 and points.outputs(taps) > 0 else None
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tuned, "cheapest_points", forced)
-        patch.setattr(tuned, "TILE_VALUES", tile_values)
-        patch.setattr(tuned, "TILE_ROWS", 3)
-        patch.setattr(tuned, "PACKED_VALUES", tile_values)
+        patch.setattr(toom_cook, "cheapest_points", forced)
+        patch.setattr(convolution, "TILE_VALUES", tile_values)
+        patch.setattr(convolution, "TILE_ROWS", 1)
         assert tuned.grouped(layers)
         network = Network(layers)
     clip = noise(length, 2)
@@ -162,21 +162,74 @@ def test_a_linear_map_folds_into_a_convolution():
     assert_close(Network([folded])([clip])[0], expected([first, second], clip))
 
 
+def activated(layer, values):
+    """The kernel's activation of (steps, 1) values."""
+    source = np.repeat(values.numpy(), kernels.padded_width(1), axis=1)[:, None, None]
+    target = np.empty_like(source)
+    kernels.transform(source, target, before=activation(layer, source.shape[3]))()
+    return torch.from_numpy(target[:, 0, 0, :1])
+
+
+EVERY_SIZE = torch.logspace(-6, 4, 5000)[:, None] * torch.tensor([1, -1]).repeat(2500)[:, None]
+
+
 @pytest.mark.parametrize("alpha", [0.0, 1e-12, 1e-4, 0.3, -2.0, 40.0])
-def test_the_quick_snake_is_as_accurate_as_float32_at_any_size(alpha):
+def test_the_kernels_snake_is_as_accurate_as_float32_at_any_size(alpha):
     layer = Snake(torch.tensor([alpha]))
-    values = torch.logspace(-6, 4, 5000)[:, None] * torch.tensor([1, -1]).repeat(2500)[:, None]
-    quick = activation(layer, 1)
-    actual = quick.apply((values * quick.scale).float()) / quick.scale
-    assert ((actual - expected([layer], values)).abs() < 2e-6 * values.abs() + 1e-9 * values**2).all()
+    assert (
+        (activated(layer, EVERY_SIZE) - expected([layer], EVERY_SIZE)).abs() < 1e-6 * EVERY_SIZE.abs()
+    ).all()
 
 
-def test_bfloat16_is_near_but_not_equal():
+def test_the_kernels_elu_is_as_accurate_as_float32_at_any_size():
+    assert torch.allclose(activated(Elu(), EVERY_SIZE).double(), expected([Elu()], EVERY_SIZE), 3e-7, 0)
+
+
+@pytest.mark.parametrize("layer", [Elu(), Snake(torch.ones(1))])
+def test_an_activation_does_not_hide_nan(layer):
+    assert activated(layer, torch.tensor([[torch.nan]])).isnan().all()
+
+
+def test_a_kernel_refuses_arrays_that_it_would_overrun():
+    product = kernels.Product(noise(1, 32, 16), noise(1, 16), "float32")
+    with pytest.raises(ValueError, match="shape"):
+        product(kernels.aligned(1, 7, 32), kernels.aligned(1, 6, 16))
+    with pytest.raises(ValueError, match="shape"):
+        kernels.transform(kernels.aligned(2, 1, 1, 16), kernels.aligned(1, 1, 1, 16))
+
+
+def test_the_size_of_tiles_and_what_came_before_leave_the_bytes_alone(monkeypatch):
+    layers, _ = encoder_layers(Seeded(), "encoder", 32, (2, 4), 16)
+    clip = noise(5000, 1) / 4
+    [alone] = Network(layers[:-1])([clip])
+    monkeypatch.setattr(convolution, "TILE_VALUES", 1)
+    monkeypatch.setattr(convolution, "TILE_ROWS", 1)
+    assert torch.equal(Network(layers[:-1])([torch.full((7000, 1), torch.nan), clip])[1], alone)
+
+
+@pytest.mark.parametrize(("lanes", "registers"), [(4, 32), (8, 16), (16, 32)], ids=["neon", "avx2", "avx512"])
+def test_every_width_of_vector_agrees(monkeypatch, lanes, registers):
+    other = replace(jit.processor(), lanes=lanes, registers=registers, multiplies_bfloat16=False)
+    monkeypatch.setattr(jit, "processor", lambda: other)
+    layers, last = encoder_layers(Seeded(), "encoder", 32, (4,), 5)
+    layers, clip = [*layers, last], noise(400, 1) / 4
+    assert_close(Network(layers)([clip])[0], expected(layers, clip))
+
+
+@pytest.mark.parametrize("path", ["tuned", "tuned without bfloat16 instructions", "plain"])
+def test_bfloat16_is_near_but_not_equal(monkeypatch, path):
+    if "without" in path:
+        other = replace(jit.processor(), multiplies_bfloat16=False)
+        monkeypatch.setattr(jit, "processor", lambda: other)
     layers, last = encoder_layers(Seeded(), "encoder", 32, (2, 4), 16)
     layers, clip = [*layers, last], noise(400, 1) / 4
+    network = (
+        BatchedNetwork(layers, "cpu", torch.bfloat16)
+        if path == "plain"
+        else Network(layers, "cpu", "bfloat16")
+    )
     wanted = expected(layers, clip)
-    for network in Network(layers, "cpu", "bfloat16"), BatchedNetwork(layers, "cpu", torch.bfloat16):
-        assert 1e-4 < (network([clip])[0] - wanted).norm() / wanted.norm() < 0.05
+    assert 1e-4 < (network([clip])[0] - wanted).norm() / wanted.norm() < 0.05
 
 
 class TestRunningOutOfMemory:

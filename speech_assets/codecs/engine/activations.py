@@ -1,61 +1,65 @@
-"""Snake and ELU for the tuned path, in fewer and cheaper passes than torch's sine and expm1 take.
-
-Each works in units of its own: `apply(scale · x) = scale · f(x)`. The neighbouring weights absorb the scale.
-"""
+"""Snake and ELU on a kernel's vectors, in a few multiplications each."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
+import numpy as np
 
+from speech_assets.codecs.engine.jit import Vector
 from speech_assets.codecs.engine.layers import Elu, Snake
 
 # A least-squares fit: on |r| ≤ ½, sin²(πr) / π = gain · (r · (((r² + a)² + b)² + c))², within 3e-7 · |r|.
-_SINE_OFFSETS = tuple(torch.tensor(offset) for offset in (-2.74866811, 1.28006890, -19.0053241))
+_SINE_OFFSETS = (-2.74866811, 1.28006890, -19.0053241)
 _SINE_GAIN = 9.00777590e-4
-_SMALLEST_ALPHA = 1e-12  # below it Snake is the identity to float32, and the scale must not be zero
-_LOG2_E = math.log2(math.e)
-_ONE = torch.tensor(1.0)
+# Taylor's series of (2^r - 1) / r, highest power first. On |r| ≤ ½ it is within 2e-8.
+_POWER_SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in range(7, 0, -1))
+
+Function = Callable[[Vector, Sequence[Vector]], Vector]
+"""Takes values, and their channels' two constants."""
 
 
 @dataclass(frozen=True)
 class Activation:
-    scale: Tensor
-    """(channels,), float64"""
-    apply: Callable[[Tensor], Tensor]
-    """Returns a contiguous tensor, whatever the layout of its input, which it leaves unchanged."""
+    function: Function
+    constants: np.ndarray
+    """(2, channels)"""
+
+    def repeated(self, times: int) -> "Activation":
+        """For so many steps laid side by side."""
+        return Activation(self.function, np.tile(self.constants, times))
 
 
-def activation(layer: Snake | Elu | None, channels: int) -> Activation:
-    ones = torch.ones(channels, dtype=torch.float64)
+def activation(layer: Snake | Elu | None, width: int) -> Activation:
+    """For `width` channels. Any beyond the layer's own pass unchanged."""
+    constants = np.zeros((2, width), np.float32)
     if isinstance(layer, Snake):
-        alpha = layer.alpha.double()
-        return Activation(alpha.where(alpha.abs() > _SMALLEST_ALPHA, _SMALLEST_ALPHA) / math.pi, _snake)
-    if isinstance(layer, Elu):
-        return Activation(ones * _LOG2_E, _elu)
-    return Activation(ones, Tensor.contiguous)
+        constants[0, : len(layer.alpha)] = layer.alpha.double().numpy() / math.pi
+        constants[1, : len(layer.alpha)] = layer.gain.double().numpy() * math.pi * _SINE_GAIN
+        return Activation(snake, constants)
+    return Activation(elu if layer else unchanged, constants)
 
 
-def _snake(turns: Tensor) -> Tensor:
-    """u + sin²(πu) / π. Leaving out the 1e-9 that the makers add to α moves x by at most 1e-9 · x²."""
-    rest = turns.round()
-    torch.sub(turns, rest, out=rest)
-    a, b, c = _SINE_OFFSETS
-    sine = torch.addcmul(a, rest, rest)
-    torch.addcmul(b, sine, sine, out=sine)
-    torch.addcmul(c, sine, sine, out=sine)
-    sine.mul_(rest)
-    return torch.addcmul(turns, sine, sine, value=_SINE_GAIN, out=_in_order(rest))
+def unchanged(x: Vector, constants: Sequence[Vector]) -> Vector:
+    return x
 
 
-def _elu(bits: Tensor) -> Tensor:
-    """max(u, 0) + (2^min(u, 0) - 1) · log₂e"""
-    below = bits.clamp(max=0).exp2_().sub_(_ONE)
-    return torch.add(bits.relu(), below, alpha=_LOG2_E).contiguous()
+def snake(x: Vector, constants: Sequence[Vector]) -> Vector:
+    frequency, gain = constants
+    turns = x * frequency
+    sine = rest = turns - turns.nearest_integer()
+    for offset in _SINE_OFFSETS:
+        sine = sine.times_plus(sine, offset)
+    sine *= rest
+    return (sine * gain).times_plus(sine, x)
 
 
-def _in_order(spare: Tensor) -> Tensor:
-    """The memory of a dense tensor that is no longer needed, as a contiguous one of the same shape."""
-    return spare.as_strided((spare.numel(),), (1,)).view(spare.shape)
+def elu(x: Vector, constants: Sequence[Vector]) -> Vector:
+    """max(x, 0) + 2ⁿ · (2^r - 1) + (2ⁿ - 1), where n + r = min(x, 0) · log₂e and n is an integer."""
+    exponent = x.clamped(">", 0).clamped("<", -30) * math.log2(math.e)
+    whole = exponent.nearest_integer()
+    rest, power = exponent - whole, whole.two_to_the()
+    series = x.trace.constant(_POWER_SERIES[0])
+    for coefficient in _POWER_SERIES[1:]:
+        series = series.times_plus(rest, coefficient)
+    return (series * rest).times_plus(power, power - 1) + x.clamped("<", 0)

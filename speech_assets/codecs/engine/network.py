@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from speech_assets.codecs.base import Precision
-from speech_assets.codecs.engine import onednn
 from speech_assets.codecs.engine.batches import BatchedNetwork
 from speech_assets.codecs.engine.layers import Conv, Layer, Upsample, output_steps, shape_only
 from speech_assets.codecs.engine.tuned import TunedNetwork, grouped
@@ -18,13 +17,13 @@ class Network:
     def __init__(
         self, layers: Sequence[Layer], device: str = "cpu", precision: Precision = "float32"
     ) -> None:
-        self._device, dtype = device, getattr(torch, precision)
+        self._device = device
         self._resizing = [shape_only(layer) for layer in layers if isinstance(layer, Conv | Upsample)]
         self._run: Callable[[Sequence[Tensor]], list[Tensor]]
-        if device == "cpu" and onednn.is_available() and (groups := grouped(layers)):
-            self._run = TunedNetwork(groups, dtype)
+        if device == "cpu" and (groups := grouped(layers)):
+            self._run = TunedNetwork(groups, precision)
         else:
-            self._run = BatchedNetwork(layers, device, dtype)
+            self._run = BatchedNetwork(layers, device, getattr(torch, precision))
 
     @torch.inference_mode()
     def __call__(self, clips: Sequence[Tensor]) -> list[Tensor]:

@@ -3,47 +3,46 @@
 A stream is an iterator of (steps, channels) pieces. A piece is valid until the next one is asked for.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from speech_assets.codecs.engine.layers import Conv
 from speech_assets.codecs.engine.plain import reflected
 
-Stream = Iterator[Tensor]
+Stream = Iterator[np.ndarray]
 
 
-def padded(stream: Stream, conv: Conv, n_steps: int) -> Stream:
-    """The stream of `n_steps` with the convolution's padding. Zeros at the end are left to `windows`."""
+def padded(stream: Stream, conv: Conv, n_steps: int, width: int) -> Stream:
+    """The stream of `n_steps` with the convolution's padding. Zeros at the end are left to `fill`."""
     left, right = conv.padding[0], conv.right_padding(n_steps)
-    head = torch.zeros(0, conv.weight.shape[1])
     if conv.pad_mode == "zeros":
-        yield head.new_zeros(left, head.shape[1])
+        yield np.zeros((left, width), np.float32)
         yield from stream
         return
-    mirrored = max(left, right) + 1
+    head, mirrored = np.zeros((0, width), np.float32), max(left, right) + 1
     while len(head) < min(mirrored, n_steps):
-        head = torch.cat([head, next(stream)])
+        head = np.concatenate([head, next(stream)])
     if n_steps < mirrored:
-        yield reflected(head.T, left, right).T
+        yield reflected(torch.from_numpy(head).T, left, right).T.numpy()
         return
-    yield head[1 : left + 1].flip(0)
+    yield head[left:0:-1]
     tail = head[:0]
     for piece in chain([head], stream):
         if right:
-            tail = torch.cat([tail, piece[-mirrored:]])[-mirrored:]
+            tail = np.concatenate([tail, piece[-mirrored:]])[-mirrored:]
         yield piece
-    yield tail[-right - 1 : -1].flip(0)
+    yield tail[-right - 1 : -1][::-1]
 
 
-def windows(stream: Stream, advances: Sequence[int], overlap: int, scale: Tensor) -> Stream:
-    """Windows of `advance + overlap` steps, each starting where the last one's advance ended.
+def fill(buffer: np.ndarray, stream: Stream, advances: Iterable[int], overlap: int) -> Iterator[None]:
+    """Puts one window after another at the start of the buffer, and yields after each.
 
-    They hold the stream times `scale`, then zeros. The caller may overwrite them.
+    A window has `advance + overlap` steps, and starts where the last one's advance ended. After the stream
+    come zeros.
     """
-    buffer = torch.empty(max(advances) + overlap, len(scale))
     piece = carried = buffer[:0]
     for advance in advances:
         window, filled = buffer[: advance + overlap], len(carried)
@@ -55,7 +54,7 @@ def windows(stream: Stream, advances: Sequence[int], overlap: int, scale: Tensor
                     break
                 piece = following
             taken, piece = piece[: len(window) - filled], piece[len(window) - filled :]
-            torch.mul(taken, scale, out=window[filled : filled + len(taken)])
+            window[filled : filled + len(taken)] = taken
             filled += len(taken)
-        carried = window[advance:].clone()
-        yield window
+        carried = window[advance:]
+        yield

@@ -15,19 +15,18 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from speech_assets.codecs.engine.layers import Conv
-from speech_assets.codecs.engine.onednn import PackedConv
+from speech_assets.codecs.base import Precision
+from speech_assets.codecs.engine.kernels import Matrix
 
-_TRANSFORM_COST = 1.4  # a multiply-add in a transform's thin product, against one in a large product
-_PASS_COST = 12  # writing a value and reading it back, in the same unit
+MOST_WEIGHTS = 2**23
+"""A layer keeps one matrix a product. Past this many values, fetching them costs more than they save."""
+_PASS_COST = 10  # writing a value and reading it back, in multiply-adds
 
 
 @dataclass(frozen=True)
 class Points:
-    """0, ∞, the `roots`-th roots of unity (an even number), and ±r and ±1/r for each radius r."""
+    """0, ∞, the `roots`-th roots of unity (twice an odd number), and ±r and ±1/r for each radius r."""
 
     roots: int
     radii: tuple[float, ...] = ()
@@ -45,105 +44,79 @@ class Points:
         return self.count - taps + 1
 
     def evaluation(self, length: int) -> np.ndarray:
-        """(products, length): from a polynomial's coefficients to its values. The first row is at 1."""
+        """(products, length): from a polynomial's coefficients to its values.
+
+        The rows come in pairs, at z and -z, beginning with 1 and -1. Those at 0 and ∞ are last.
+        """
         powers = np.arange(length)
-        inner = [(sign * r) ** powers for r in self.radii for sign in (1, -1)] + [0.0**powers]
+        inner = [radius**powers for radius in self.radii]
         outer = [row[::-1] for row in inner]  # at 1/r, scaled to stay small
         # A complex product is a sum of three real ones, taken along directions 60° apart.
         circle = [
             np.cos(2 * math.pi * root / self.roots * powers + math.pi * direction / 3)
-            for root in range(1, self.roots // 2)
+            for root in range(1, self.roots // 4 + 1)
             for direction in range(3)
         ]
-        return np.array([1.0**powers, (-1.0) ** powers, *inner, *outer, *circle])
+        pairs = [row * sign**powers for row in (1.0**powers, *inner, *outer, *circle) for sign in (1, -1)]
+        return np.array([*pairs, powers == 0, powers == length - 1])
+
+
+@dataclass(frozen=True)
+class Transforms:
+    """Those that run on audio are two matrices each, applied in turn. A pair of points shares its sums over
+    the even and the odd steps, so one matrix is half zeros and the other only adds and subtracts."""
+
+    to_products: tuple[Matrix, Matrix]
+    to_taps: np.ndarray
+    """(products, taps)"""
+    from_products: tuple[Matrix, Matrix]
 
 
 @cache
-def transforms(points: Points, taps: int) -> tuple[Tensor, Tensor, Tensor]:
-    """to_products (products, count), to_taps (products, taps) and from_products (outputs, products)."""
+def transforms(points: Points, taps: int) -> Transforms:
     outputs = points.outputs(taps)
     at_outputs, at_taps = points.evaluation(outputs), points.evaluation(taps)
     # Output i must meet input i + k through tap k, and no other.
     meetings = np.einsum("pi,pk->ikp", at_outputs, at_taps).reshape(outputs * taps, -1)
     wanted = np.eye(points.count)[np.add.outer(np.arange(outputs), np.arange(taps)).ravel()]
     to_products = np.linalg.lstsq(meetings, wanted)[0]
-    return _rounded(to_products), _rounded(at_taps), _rounded(at_outputs.T)
+    butterflies = np.eye(points.products)
+    butterflies[:-2, :-2] = np.kron(np.eye(points.products // 2 - 1), [[1, 1], [1, -1]])
+    undone = np.linalg.inv(butterflies)
+    return Transforms(
+        (_matrix(undone @ to_products), _matrix(butterflies)),
+        at_taps.round(10).astype(np.float32),
+        (_matrix(butterflies), _matrix(at_outputs.T @ undone)),
+    )
 
 
-def _rounded(matrix: np.ndarray) -> Tensor:
+def _matrix(values: np.ndarray) -> Matrix:
     """Zeros that the solver left as noise become zeros."""
-    return torch.tensor(matrix.round(10), dtype=torch.float32).contiguous()
+    return tuple(map(tuple, values.round(10).tolist()))
 
 
-def polyphase_shape(conv: Conv) -> tuple[int, int, int]:
-    """(out, in, taps) of the equal unstrided convolution over `stride` steps laid side by side."""
-    n_out, n_in, taps = conv.weight.shape
-    return n_out, n_in * conv.stride, -(-taps // conv.stride)
+def candidates(taps: int, precision: Precision) -> tuple[Points, ...]:
+    """Points that are accurate enough. Radii save products but enlarge rounding errors, so only float32
+    gets them: a whole encoder's error is then a few times that of direct convolution."""
+    if precision != "float32":
+        return (Points(2),) if taps < 5 else (Points(14),)
+    return (Points(2), Points(2, (0.5,))) if taps < 5 else (Points(10, (0.41, 0.75)),)
 
 
-def candidates(taps: int, dtype: torch.dtype) -> tuple[Points, ...]:
-    """Points that are accurate enough. Radii save products but enlarge rounding errors, so only long
-    filters in float32 get them: a whole encoder's error is then about twice that of direct convolution."""
-    if taps < 5:
-        return Points(2), Points(4)
-    if dtype != torch.float32:
-        return (Points(16),)
-    return Points(10, (0.41, 0.75)), Points(12, (0.41, 0.75))
-
-
-def cheapest_points(conv: Conv, dtype: torch.dtype) -> Points | None:
+def cheapest_points(n_out: int, n_in: int, taps: int, precision: Precision) -> Points | None:
     """The points with which a convolution takes the least work, or None if the direct way does."""
-    n_out, n_in, taps = polyphase_shape(conv)
-    if conv.stride > 1 and conv.dilation > 1:
-        return None
 
     def cost(points: Points | None) -> float:
-        """An output step's, in multiply-adds of a large matrix product."""
+        """An output step's, in multiply-adds."""
         if points is None:
-            return conv.weight.numel()
-        inward = (_TRANSFORM_COST * points.count + _PASS_COST) * n_in
-        outward = (_TRANSFORM_COST * points.outputs(taps) + _PASS_COST) * n_out
+            return n_out * n_in * taps
+        inward = (points.count / 2 + _PASS_COST) * n_in
+        outward = (points.outputs(taps) / 2 + _PASS_COST) * n_out
         return points.products * (n_in * n_out + inward + outward) / points.outputs(taps)
 
-    return min([None, *(points for points in candidates(taps, dtype) if points.outputs(taps) > 1)], key=cost)
-
-
-class ToomCookConv:
-    """An unpadded convolution of (steps, channels) that yields whole blocks of outputs."""
-
-    def __init__(self, conv: Conv, points: Points, n_lengths: int, dtype: torch.dtype) -> None:
-        n_out, self._n_in, taps = polyphase_shape(conv)
-        self._dilation = conv.dilation
-        self.overlap = (taps - 1) * conv.stride * conv.dilation
-        """Input steps that are needed beyond `stride` for each output."""
-        self._to_products, to_taps, self._from_products = transforms(points, taps)
-        weight = torch.nn.functional.pad(conv.weight, (0, -conv.weight.shape[2] % conv.stride))
-        by_tap = weight.unflatten(2, (taps, conv.stride)).permute(2, 0, 3, 1).reshape(taps, -1)
-        bias = torch.zeros(points.products, n_out)
-        bias[0] = conv.bias  # the product at the point 1 reaches every output unscaled
-        self._multiply = PackedConv(
-            (to_taps @ by_tap).view(-1, self._n_in, 1),
-            bias.flatten(),
-            n_lengths,
-            dtype,
-            groups=points.products,
-        )
-
-    def __call__(self, steps: Tensor) -> Tensor:
-        """(blocks, outputs a block, dilation, channels): time runs along the first three, memory does not.
-
-        Steps that lie `dilation` apart form a phase, and each phase is an undilated convolution.
-        """
-        (products, count), outputs = self._to_products.shape, len(self._from_products)
-        phases, width = self._dilation, self._n_in
-        blocks = steps[self.overlap :].numel() // (outputs * phases * width)
-        inputs = steps.as_strided(
-            (phases, blocks, count, width), (width, outputs * phases * width, phases * width, 1)
-        )
-        factors = torch.empty(phases, blocks, products, width)
-        to_products = self._to_products.expand(blocks, -1, -1)
-        for phase_inputs, phase_factors in zip(inputs, factors, strict=True):
-            torch.bmm(to_products, phase_inputs, out=phase_factors)
-        multiplied = self._multiply(factors.view(phases * blocks, -1)).view(phases * blocks, products, -1)
-        result = torch.bmm(self._from_products.expand(phases * blocks, -1, -1), multiplied)
-        return result.view(phases, blocks, outputs, -1).permute(1, 2, 0, 3)
+    fitting = [
+        points
+        for points in candidates(taps, precision)
+        if points.outputs(taps) > 1 and points.products * n_in * n_out <= MOST_WEIGHTS
+    ]
+    return min([None, *fitting], key=cost)

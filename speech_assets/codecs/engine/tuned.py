@@ -1,30 +1,21 @@
 """The CPU's fast path: a clip streams through the layers in tiles that stay in the cache.
 
 Each stage keeps the few steps that its next tile shares with the last, so no convolution is computed twice
-and memory does not grow with the clip. Tile sizes depend only on the layers and the clip's length, and so
-do the output's bytes.
+and memory does not grow with the clip. It runs on one thread, and the output's bytes depend only on the clip.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from speech_assets.codecs.engine import tiles
-from speech_assets.codecs.engine.activations import activation
+from speech_assets.codecs.base import Precision
+from speech_assets.codecs.engine import kernels, tiles
+from speech_assets.codecs.engine.convolution import Convolution, Scratch, can_run, pointwise, round_up
+from speech_assets.codecs.engine.kernels import Call
 from speech_assets.codecs.engine.layers import Conv, Elu, Layer, Residual, Snake, shape_only
-from speech_assets.codecs.engine.onednn import PackedConv
-from speech_assets.codecs.engine.toom_cook import Points, ToomCookConv, cheapest_points, polyphase_shape
-
-TILE_VALUES = 3 * 2**17
-"""Values in a narrow layer's tile: enough to repay the calls into torch, few enough for the cache."""
-TILE_ROWS = 54
-"""The fewest rows in a matrix product that repay fetching a wide layer's weights from memory."""
-MOST_TILE_SIZES = 8
-"""A clip's last tile is shorter, but each size takes a kernel and a packing of the weights."""
-PACKED_VALUES = 2**22
-"""A layer has fewer tile sizes where all its packings together would pass this."""
 
 
 @dataclass(frozen=True)
@@ -61,104 +52,62 @@ def grouped(layers: Sequence[Layer]) -> list[Group] | None:
                         return None
             case _:
                 return None
-    return groups if all(group.conv.span >= group.conv.stride for group in groups) else None
+    return groups if all(can_run(group.conv) for group in groups) else None
 
 
 class TunedNetwork:
-    def __init__(self, groups: Sequence[Group], dtype: torch.dtype) -> None:
-        self._stages = []
-        scale = _ones(groups[0].conv.weight.shape[1])
-        for group in groups:
-            self._stages.append(_Stage(group, scale, dtype))
-            scale = self._stages[-1].output_scale
-        self._unscale = scale.reciprocal().float()
+    def __init__(self, groups: Sequence[Group], precision: Precision) -> None:
+        widths = [kernels.padded_width(group.conv.weight.shape[1]) for group in groups]
+        if groups[0].before is None and groups[0].conv.dilation == 1:
+            widths[0] = groups[0].conv.weight.shape[1]
+        self._stages = [_Stage(*each, precision) for each in zip(groups, widths, strict=True)]
+        self._n_in = groups[0].conv.weight.shape[1]
+        self._n_out = len((groups[-1].mix or groups[-1].conv).bias)
 
     def __call__(self, clips: Sequence[Tensor]) -> list[Tensor]:
-        return [self._run(clip.to("cpu", torch.float32)) for clip in clips]
+        scratch = Scratch()
+        return [self._run(clip.to("cpu", torch.float32).numpy(), scratch) for clip in clips]
 
-    def _run(self, clip: Tensor) -> Tensor:
-        stream: tiles.Stream = iter([clip])
-        n_steps = len(clip)
+    def _run(self, clip: np.ndarray, scratch: Scratch) -> Tensor:
+        n_steps, spare = len(clip), self._stages[0].width_in - self._n_in
+        stream: tiles.Stream = iter([np.pad(clip, ((0, 0), (0, spare))) if spare else clip])
         for stage in self._stages:
-            stream, n_steps = stage.run(stream, n_steps), stage.geometry.output_steps(n_steps)
-        return torch.cat([piece * self._unscale for piece in stream])
+            stream, n_steps = stage.run(stream, n_steps, scratch), stage.geometry.output_steps(n_steps)
+        return torch.from_numpy(np.concatenate([piece[:, : self._n_out].copy() for piece in stream]))
 
 
 class _Stage:
-    """One group, with its weights rescaled to the activations' units.
+    """One group. Padding comes before the activation here, which is the same since both keep 0 at 0."""
 
-    Padding comes before the activation here, which is the same thing since both activations keep 0 at 0.
-    """
+    def __init__(self, group: Group, width_in: int, precision: Precision) -> None:
+        self.geometry, self.width_in, self._precision = shape_only(group.conv), width_in, precision
+        self._conv = Convolution(group.before, group.conv, group.between, width_in, precision)
+        self._mix = pointwise(group.mix, precision) if group.mix else None
+        self._shortcut = pointwise(group.shortcut, "float32") if group.shortcut else None
 
-    def __init__(self, group: Group, input_scale: Tensor, dtype: torch.dtype) -> None:
-        n_out, n_in, _ = group.conv.weight.shape
-        self.geometry = shape_only(group.conv)
-        self._before, self._between = activation(group.before, n_in), activation(group.between, n_out)
-        self._rescale = (self._before.scale / input_scale).float()
-        conv = _rescaled(group.conv, self._before.scale, self._between.scale)
-        points = cheapest_points(conv, dtype)
-        self._sizes = _tile_sizes(conv, points)
-
-        def packed(layer: Conv) -> PackedConv:
-            geometry = {"stride": layer.stride, "dilation": layer.dilation}
-            return PackedConv(layer.weight, layer.bias, len(self._sizes), dtype, **geometry)
-
-        self._convolve: Callable[[Tensor], Tensor]
-        if points:
-            self._convolve = fast = ToomCookConv(conv, points, len(self._sizes), dtype)
-            self._overlap = fast.overlap
-        else:
-            self._convolve, self._overlap = packed(conv), conv.span - conv.stride
-
-        # A unit with no shortcut of its own adds to its window in place, and so keeps the window's units.
-        self.output_scale = self._before.scale if group.mix else _ones(n_out)
-        self._mix = self._shortcut = None
-        if group.shortcut:
-            self.output_scale = _ones(len(group.shortcut.bias))
-            self._shortcut = packed(_rescaled(group.shortcut, self._before.scale, self.output_scale))
-        if group.mix:
-            self._mix = packed(_rescaled(group.mix, self._between.scale, self.output_scale))
-
-    def run(self, stream: tiles.Stream, n_steps: int) -> tiles.Stream:
-        conv, smallest, largest = self.geometry, self._sizes[0], self._sizes[-1]
-        remaining = conv.output_steps(n_steps)
-        sizes = [min(largest, _round_up(left, smallest)) for left in range(remaining, 0, -largest)]
-        advances = [size * conv.stride for size in sizes]
-        windows = tiles.windows(tiles.padded(stream, conv, n_steps), advances, self._overlap, self._rescale)
-        for size, window in zip(sizes, windows, strict=True):
-            yield self._run_tile(window, size)[:remaining]
+    def run(self, stream: tiles.Stream, n_steps: int, scratch: Scratch) -> tiles.Stream:
+        conv, stride = self._conv, self.geometry.stride
+        remaining = self.geometry.output_steps(n_steps)
+        sizes = [min(conv.tile, round_up(left, conv.block)) for left in range(remaining, 0, -conv.tile)]
+        window = kernels.aligned(sizes[0] * stride + conv.overlap, self.width_in)
+        result = kernels.aligned(sizes[0], self._mix.width if self._mix else conv.width_out)
+        calls = {size: self._calls(window, result[:size], scratch) for size in {sizes[0], sizes[-1]}}
+        padded = tiles.padded(stream, self.geometry, n_steps, self.width_in)
+        filling = tiles.fill(window, padded, [size * stride for size in sizes], conv.overlap)
+        for size, _ in zip(sizes, filling, strict=True):
+            for call in calls[size]:
+                call()
+            yield result[: min(size, remaining)]
             remaining -= size
 
-    def _run_tile(self, window: Tensor, n_outputs: int) -> Tensor:
-        hidden = self._between.apply(self._convolve(self._before.apply(window))).view(n_outputs, -1)
+    def _calls(self, window: np.ndarray, result: np.ndarray, scratch: Scratch) -> list[Call]:
         if self._mix is None:
-            return hidden
-        unpadded = window[self.geometry.padding[0] :][:n_outputs]
-        return self._mix.add_to(self._shortcut(unpadded) if self._shortcut else unpadded, hidden)
-
-
-def _tile_sizes(conv: Conv, points: Points | None) -> range:
-    """How many outputs a tile may have: the first few multiples of one number of whole blocks."""
-    n_out, n_in, taps = polyphase_shape(conv)
-    outputs_a_row, matrices = (points.outputs(taps), points.products) if points else (1, taps)
-    n_sizes = max(PACKED_VALUES // (matrices * n_out * n_in), 1)
-    if n_sizes < MOST_TILE_SIZES:
-        smallest = TILE_ROWS * outputs_a_row
-    else:
-        n_sizes = MOST_TILE_SIZES
-        smallest = TILE_VALUES // max(n_in, n_out) // n_sizes
-    smallest = _round_up(smallest, outputs_a_row * conv.dilation)
-    return range(smallest, smallest * n_sizes + 1, smallest)
-
-
-def _rescaled(conv: Conv, input_scale: Tensor, output_scale: Tensor) -> Conv:
-    factors = (output_scale[:, None] / input_scale).float()
-    return replace(conv, weight=conv.weight * factors[..., None], bias=(conv.bias * output_scale).float())
-
-
-def _ones(channels: int) -> Tensor:
-    return torch.ones(channels, dtype=torch.float64)
-
-
-def _round_up(number: int, multiple: int) -> int:
-    return max(1, -(-number // multiple)) * multiple
+            return self._conv.calls(window, result, scratch)
+        shape = (len(result), self._conv.width_out)
+        hidden = scratch.take("hidden", shape, kernels.operand_type(self._precision))
+        calls = self._conv.calls(window, hidden, scratch, self._precision)
+        skipped = window[None, self.geometry.padding[0] :][:, : len(result)]
+        if self._shortcut:
+            calls += self._shortcut(skipped, result[None])
+            skipped = result[None]
+        return calls + self._mix(hidden[None], result[None], skipped)
