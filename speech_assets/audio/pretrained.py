@@ -11,7 +11,7 @@ from pydantic import AfterValidator, StringConstraints, ValidationInfo
 
 from speech_assets.blobs import open_file, stamp
 from speech_assets.codecs.base import Weights
-from speech_assets.codecs.weights import LOCAL, HubModel, download, locate_weights
+from speech_assets.codecs.weights import LOCAL, HubModel, cause_of, download, locate_weights
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.settings import recipe_folder, resolve
 
@@ -41,9 +41,8 @@ def locate(name: str, layouts: Sequence[Sequence[str]], setting: str) -> Weights
     try:
         return download(model, layouts)
     except SpeechAssetsError as error:
-        cause = str(error).partition(": check the name")[0].rstrip(".")  # the rest is advice about codecs
         raise SpeechAssetsError(
-            f"{cause}. Check the name and your access, or set `{setting}` to a local copy."
+            f"{cause_of(error)}. Check the name and your access, or set `{setting}` to a local copy."
         ) from error
 
 

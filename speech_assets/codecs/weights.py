@@ -79,6 +79,11 @@ def download(model: HubModel, layouts: Sequence[Sequence[str]]) -> Weights:
         ) from error
 
 
+def cause_of(error: SpeechAssetsError) -> str:
+    """What a failed download says, without its advice and its full stop."""
+    return str(error).partition(": check the name")[0].rstrip(".")
+
+
 def read_config(file: str) -> dict[str, Any]:
     """A model's `config.json`."""
     try:

@@ -23,7 +23,7 @@ Piper speaks the sentences, a program draws the pictures, and votes and scores a
 Some samples are damaged on purpose, to show how drops are recorded.
 """
 
-_PIPER = Piper(voices=("en_US-ljspeech-medium", "en_US-john-medium"))
+PIPER = Piper(voices=("en_US-ljspeech-medium", "en_US-john-medium"))
 # A speaker is a voice and a playback speed, which moves its pitch.
 _SPEAKERS = {
     "90001": ("en_US-ljspeech-medium", 1.0),
@@ -80,7 +80,7 @@ _SIGNED = {"Gender", "Soft_vs._Harsh", "Submissive_vs._Dominant", "Valence", "Wa
 def make_corpora(folder: str | os.PathLike[str]) -> None:
     """Writes `LibriSpeech/`, `scores.jsonl` for its clips, `common_voice/en/` and `cc3m/` in a folder."""
     root = Path(folder)
-    _PIPER.prepare()
+    PIPER.prepare()
     _write_scores(root / "scores.jsonl", _librispeech(_marked(root / "LibriSpeech", "LibriSpeech")))
     _common_voice(_marked(root / "common_voice" / "en", "Common Voice"))
     write_download(_marked(root / "cc3m", "img2dataset's download of CC3M"))
@@ -94,7 +94,7 @@ def _marked(folder: Path, corpus: str) -> Path:
 
 def _say(text: str, speaker: str, rate: int) -> Waveform:
     voice, playback = _SPEAKERS[speaker]
-    speech = _PIPER.speak(text, voice)
+    speech = PIPER.speak(text, voice)
     return Waveform(resample(Waveform(0.7 * speech.samples, round(speech.rate * playback)), rate), rate)
 
 

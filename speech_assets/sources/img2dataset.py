@@ -15,6 +15,8 @@ from speech_assets.sources.tables import Columns, DamagedTable, Row, read_table
 from speech_assets.sources.tars import list_tars, walk_tar
 
 IMAGE_SUFFIXES = ("jpg", "jpeg", "png", "webp")
+SHARD_SAMPLES = 10_000
+"""img2dataset's default, and so what one of its tars counts as towards `partition_size`."""
 _NAMES = {
     "text": ("caption", "text"),
     "url": ("url",),
@@ -39,7 +41,7 @@ def tar_shard(archive: Archive) -> Shard:
 
 def find_shards(path: str) -> list[Shard]:
     """Tars, folders of images, and logs whose shard is gone."""
-    shards = [tar_shard(archive) for archive in list_tars(path)]
+    shards = [tar_shard(Archive(tar.name, tar.path, SHARD_SAMPLES)) for tar in list_tars(path)]
     if not is_file(path):
         logs = []
         tar_logs = {shard.log for shard in shards}
