@@ -4,7 +4,7 @@ READY := .venv/.installed
 REFERENCE := .venv-reference/.installed
 
 .PHONY: install demo ui test test-browser test-faults test-cluster test-wheel test-slow lint format \
-	reference parity bench constraints
+	reference parity goldens bench constraints
 
 install: $(READY)
 
@@ -47,6 +47,10 @@ $(REFERENCE): pyproject.toml
 
 parity: $(READY) $(REFERENCE)
 	$(BIN)/pytest -m parity
+
+# Has the makers' packages write the files that `make test` compares the codecs with.
+goldens: $(READY) $(REFERENCE)
+	$(BIN)/python -m speech_assets_tests.codecs.goldens
 
 # make bench ARGS="--corpus /path/to/corpus dac refresh"
 bench: $(READY) $(REFERENCE)

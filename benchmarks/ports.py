@@ -1,80 +1,62 @@
-"""Further peers for DAC and EnCodec: transformers' ports, and the same exported to ONNX Runtime.
+"""Further peers: transformers' ports, and the same exported to ONNX Runtime. DualCodec has neither.
 
-They have their own random weights, so they are timed and not compared. Each takes one clip at a time.
+They hold our weights, use every core, and take one clip at a time, since padding would change their codes.
 """
 
 import io
 import multiprocessing
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import torch
-import transformers
 
-from benchmarks.codecs import peak_bytes, read
+from benchmarks.codecs import Pass, peak_bytes
+from speech_assets.audio.resample import resample
 from speech_assets.codecs import CodecConfig
+from speech_assets.reference.ports import PORTS, Port, port
+from speech_assets.stages.tasks import Clip
 
-Encode = Callable[[np.ndarray], object]
-
-
-class Port(torch.nn.Module):
-    """(1, 1, samples), a whole number of hops, to codes."""
-
-    def __init__(self, config: CodecConfig) -> None:
-        super().__init__()
-        self.name, self.codebooks = config.name, config.codebooks or 1
-        if config.name == "dac":
-            self.model = transformers.DacModel(transformers.DacConfig(sampling_rate=44100))
-        else:
-            self.model = transformers.EncodecModel(transformers.EncodecConfig())
-        self.rate, self.hop = self.model.config.sampling_rate, self.model.config.hop_length
-
-    def forward(self, audio: torch.Tensor) -> torch.Tensor:
-        if self.name == "dac":
-            return self.model.encode(audio, n_quantizers=self.codebooks).audio_codes
-        return self.model.quantizer.encode(self.model.encoder(audio), bandwidth=0.75 * self.codebooks)
+Encode = Callable[[np.ndarray], np.ndarray]
 
 
-def time_ports(config: CodecConfig, files: Sequence[Path], threads: int) -> dict[str, tuple[float, int]]:
-    """Each port's seconds and peak bytes, from a process of its own."""
-    if config.name not in ("dac", "encodec"):
-        return {}
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        return {name: pool.submit(_time, name, config, files, threads).result() for name in _RUNTIMES}
+def time_ports(
+    config: CodecConfig, clips: Sequence[Clip], rate: int, threads: int
+) -> Iterator[tuple[str, Pass]]:
+    """Each runs in a process of its own."""
+    if config.name in PORTS:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+            for name in _RUNTIMES:
+                yield name, pool.submit(_time, name, config, clips, rate, threads).result()
 
 
-@torch.no_grad()
-def _time(runtime: str, config: CodecConfig, files: Sequence[Path], threads: int) -> tuple[float, int]:
+def _time(runtime: str, config: CodecConfig, clips: Sequence[Clip], rate: int, threads: int) -> Pass:
     torch.set_num_threads(threads)
-    port = Port(config).eval()
-    encode = _RUNTIMES[runtime](port, threads)
-    encode(np.zeros((1, 1, 32 * port.hop), np.float32))
+    example = np.zeros((1, 1, rate + 1), np.float32)
+    encode = _RUNTIMES[runtime](port(config), example, threads)
+    encode(example)
     began = time.perf_counter()
-    for file in files:
-        clip = read(file, port.rate)
-        encode(np.pad(clip, (0, -len(clip) % port.hop))[None, None])
-    return time.perf_counter() - began, peak_bytes()
+    encodings = [encode(resample(clip.waveform(), rate)[None, None]) for clip in clips]
+    return Pass(time.perf_counter() - began, peak_bytes(), encodings)
 
 
-def _eager(port: Port, threads: int) -> Encode:
-    return lambda audio: port(torch.from_numpy(audio))
+def _eager(model: Port, example: np.ndarray, threads: int) -> Encode:
+    return torch.inference_mode()(lambda audio: model(torch.tensor(audio)).numpy())
 
 
-def _onnx(port: Port, threads: int) -> Encode:
-    graph, example = io.BytesIO(), (torch.zeros(1, 1, 32 * port.hop),)
+def _onnx(model: Port, example: np.ndarray, threads: int) -> Encode:
+    graph, inputs = io.BytesIO(), (torch.from_numpy(example),)
     with warnings.catch_warnings(action="ignore"):  # the tracer warns of every length that it sees compared
         torch.onnx.export(
-            port, example, graph, dynamo=False, input_names=["audio"], dynamic_axes={"audio": {2: "samples"}}
+            model, inputs, graph, dynamo=False, input_names=["audio"], dynamic_axes={"audio": {2: "samples"}}
         )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(graph.getvalue(), options, ["CPUExecutionProvider"])
-    return lambda audio: session.run(None, {"audio": audio})
+    return lambda audio: session.run(None, {"audio": audio})[0]
 
 
 _RUNTIMES = {"transformers": _eager, "ONNX Runtime": _onnx}

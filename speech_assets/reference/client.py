@@ -103,7 +103,12 @@ class _Session:
         env = {"HF_HUB_OFFLINE": "1", "TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1", "CUDA_VISIBLE_DEVICES": ""}
         if "threads" in arguments:
             env["OMP_NUM_THREADS"] = str(arguments["threads"])
-        (result,) = run_script(command, {"task": task, "model": self.model, **arguments}, env)
+        try:
+            (result,) = run_script(command, {"task": task, "model": self.model, **arguments}, env)
+        except SpeechAssetsError as error:
+            if "ModuleNotFoundError" not in str(error):
+                raise
+            raise SpeechAssetsError(f"{error}. `make reference` installs the makers' packages.") from error
         return result
 
     def write(self, arrays: Sequence[np.ndarray]) -> str:

@@ -218,9 +218,13 @@ class Encodec(Maker):
         return codes, margins
 
     def fill_codebooks(self, audio: Tensor) -> None:
+        # Entries are blends of frames. Copies of frames would leave nothing for the later of 32 codebooks,
+        # whose entries would then differ by less than float32 rounds a distance to.
         residual = self.net.encoder(audio)
         for layer in self.net.quantizer.vq.layers:
-            layer.codebook.copy_(scatter_like(residual[0].T, layer.codebook_size))
+            frames, centre = residual[0].T, residual[0].mean(1)
+            blends = torch.randn(layer.codebook_size, len(frames)) @ (frames - centre) / len(frames) ** 0.5
+            layer.codebook.copy_(centre + 0.3 * blends)
             layer._codebook.inited.fill_(1)
             residual = residual - layer.decode(layer.encode(residual))
 

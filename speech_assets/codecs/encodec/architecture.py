@@ -43,7 +43,7 @@ def read_weights(weights: Weights) -> tuple[Architecture, Parameters]:
         return Architecture(), Seeded()
     if len(weights.files) > 1:
         _check_config(weights.files[0])
-    checkpoint = Checkpoint.read(weights.files[-1]).renamed(_makers_name)
+    checkpoint = Checkpoint.read(weights.files[-1]).renamed(makers_name)
     codebook_size, latent_dim = checkpoint.codebook_shape("quantizer.vq.layers.0._codebook.embed")
     (width,) = checkpoint.shape("encoder.model.0.conv.conv.bias", dimensions=1)
     n_codebooks = sum(name.endswith("._codebook.embed") for name in checkpoint.tensors)
@@ -59,7 +59,7 @@ def _check_config(file: str) -> None:
             )
 
 
-def _makers_name(name: str) -> str:
+def makers_name(name: str) -> str:
     """transformers' name for a parameter in the makers' spelling. Any other is left as it is."""
     if match := re.fullmatch(r"quantizer\.layers\.(\d+)\.codebook\.(\w+)", name):
         return f"quantizer.vq.layers.{match[1]}._codebook.{match[2]}"
