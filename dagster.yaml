@@ -14,10 +14,24 @@ compute_logs:
   module: dagster._core.storage.noop_compute_log_manager
   class: NoOpComputeLogManager
 
-# A run takes every core, so a second one is only started to be ready when the first ends.
+# A stage takes every core, and waits for any other. These limits keep waiting runs from holding memory,
+# and leave room for a `why`.
 concurrency:
   runs:
-    max_concurrent_runs: 2
+    max_concurrent_runs: 5
+    tag_concurrency_limits:
+      - {key: speech_assets/refresh, limit: 1}
+      - {key: dagster/backfill, limit: 1}
+
+run_queue:
+  dequeue_interval_seconds: 1
+
+# Ends runs that never start, or never answer a cancellation.
+run_monitoring:
+  enabled: true
+
+nux:
+  enabled: false
 
 telemetry:
   enabled: false

@@ -3,19 +3,23 @@
 import os
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import yaml
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.registry import suggestion
 from speech_assets.settings import Location, Settings, resolve
 
 if TYPE_CHECKING:
+    from filelock import FileLock
+
     from speech_assets.recipe import Recipe
     from speech_assets.store.datasets import DatasetStore
+    from speech_assets.store.index import Index
 
 RECIPE_FILE = "speech_assets.yaml"
 PROJECT_VARIABLE = "SPEECH_ASSETS_PROJECT"
@@ -28,6 +32,8 @@ S = TypeVar("S", bound=Settings)
 
 class ProjectSettings(Settings):
     data_dir: Location | None = None
+    report_port: int | None = Field(None, ge=1, le=65535)
+    """Where the UI serves reports. None is a port that follows from the project's folder."""
     datasets: dict[str, dict[str, Any]]
 
 
@@ -65,6 +71,18 @@ class Project:
         if not recipe.source:
             raise self._mistake(place, "it needs a `source`")
         return recipe
+
+    @cached_property
+    def index(self) -> "Index":
+        from speech_assets.store.index import Index
+
+        return Index(self.state_dir / "index.sqlite")
+
+    def exclusive(self) -> "FileLock":
+        """One stage of a project works at a time on a machine, since each takes all of its cores."""
+        from filelock import FileLock
+
+        return FileLock(self.state_dir / "work.lock", is_singleton=True)
 
     def store(self, name: str) -> "DatasetStore":
         from speech_assets.store.datasets import DatasetStore

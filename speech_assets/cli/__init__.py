@@ -6,17 +6,20 @@ from typing import Annotated
 
 import typer
 
-from speech_assets.cli import audit, build, decode, lineage, projects, push, worker
+from speech_assets.cli import audit, build, decode, demo, diff, lineage, projects, push, report, worker
 from speech_assets.cli.common import complain
 from speech_assets.errors import EXPLAINED, explaining
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
     projects.init,
+    demo.demo,
     projects.ui,
     build.build,
     lineage.why,
     lineage.drops,
+    diff.diff,
+    report.report,
     decode.decode,
     push.push,
     worker.worker,

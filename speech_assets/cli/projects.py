@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from speech_assets.cli.common import open_project
+from speech_assets.cli.common import complain, open_project
 
 
 def init(
@@ -47,15 +47,27 @@ def init(
 
 def ui(
     context: typer.Context,
-    port: Annotated[int, typer.Option(help="The port on 127.0.0.1.")] = 3000,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 3000,
 ) -> None:
     """Start the Dagster UI and its daemon on this machine. Ctrl-C stops them."""
+    import socket
+
+    from speech_assets.errors import SpeechAssetsError
     from speech_assets.project import PROJECT_VARIABLE
     from speech_assets.scaffold import write_dagster_files
 
     project = open_project(context)
     for name in project.names:
-        project.recipe(name)
+        try:
+            project.recipe(name)
+        except SpeechAssetsError as error:  # the UI shows it too, beside the datasets that are sound
+            complain(error, name)
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise SpeechAssetsError(
+            f"Port {port} cannot be used ({os.strerror(error.errno or 0)}); choose another with --port."
+        ) from None
     write_dagster_files(project.folder)
     os.chdir(project.folder)
     os.environ[PROJECT_VARIABLE] = str(project.folder)

@@ -7,19 +7,24 @@ import dagster as dg
 
 from speech_assets.errors import EXPLAINED, explain, explaining
 from speech_assets.formats.base import Format
-from speech_assets.formats.suites import CheckResult, ChecksFailed, require
+from speech_assets.formats.suites import CheckResult, ChecksFailed, merge, require
 from speech_assets.orchestration import metadata
+from speech_assets.orchestration.processes import note_process
 from speech_assets.orchestration.resources import Datasets
 from speech_assets.stages import gates, partitioned, published, selected
 from speech_assets.stages.dataset import Dataset
 from speech_assets.stages.layouts import layout_of
 from speech_assets.stages.partitioned import Stage
 from speech_assets.stages.scan import Scan, last_scan, scan
+from speech_assets.store.files import fingerprint
+from speech_assets.wording import markdown_text
 
 ATTENDED_TAG = "speech_assets/attended"
 """On the runs of a caller that runs every stage itself."""
 SCAN_VERSION = "listing"
 """A version that changed with the corpus would make Dagster call every partition stale."""
+PARTITIONS_A_RUN = 32
+"""In a backfill. A run pays for a process, imports and a model, and its partitions share their verdicts."""
 
 
 class Outcome(NamedTuple):
@@ -59,7 +64,7 @@ def dataset_assets(name: str, format_class: type[Format]) -> list[dg.AssetsDefin
             partitions_def=partitions_of(name),
             metadata=metadata.schema(stage.columns(format_class)),
         )
-        assets.append(_asset(spec, stage.checks(format_class), _partition(stages[:count])))
+        assets.append(_asset(spec, stage.checks(format_class), _partitions(stages[:count])))
     selected_spec = dg.AssetSpec(
         [name, "selected"],
         deps=[assets[-1].key],
@@ -80,6 +85,16 @@ def dataset_assets(name: str, format_class: type[Format]) -> list[dg.AssetsDefin
     return assets
 
 
+def broken_asset(name: str, mistake: str) -> dg.AssetsDefinition:
+    """Stands for a dataset whose recipe cannot be read, so that the others are still shown."""
+
+    @dg.asset(key=[name, "recipe_error"], group_name=name, description=markdown_text(mistake))
+    def broken() -> None:
+        raise dg.Failure(f"{mistake} Mend it, and reload the definitions.")
+
+    return broken
+
+
 def _asset(spec: dg.AssetSpec, checks: Mapping[str, str], work: Work) -> dg.AssetsDefinition:
     name = spec.key.path[0]
 
@@ -91,10 +106,13 @@ def _asset(spec: dg.AssetSpec, checks: Mapping[str, str], work: Work) -> dg.Asse
             for check, meaning in checks.items()
         ],
         can_subset=True,
+        backfill_policy=dg.BackfillPolicy.multi_run(PARTITIONS_A_RUN) if spec.partitions_def else None,
     )
     def asset(
         context: dg.AssetExecutionContext, datasets: dg.ResourceParam[Datasets]
     ) -> Iterator[dg.MaterializeResult | dg.AssetCheckResult]:
+        if not is_attended(context.run):
+            note_process(context.instance, context.run.run_id)
         # A blocking check does not stop a backfill's later runs, so a failed one raises instead.
         try:
             with explaining():
@@ -130,30 +148,42 @@ def _scan(context: dg.AssetExecutionContext, dataset: Dataset) -> Outcome:
     found = scan(dataset, attended=is_attended(context.run))
     keys = [partition.key for partition in found.partitions]
     registered = set(context.instance.get_dynamic_partitions(dataset.name))
-    for gone in registered.difference(keys):
+    # A backfill fails if its partitions vanish, so those that are gone wait for the refresh that follows.
+    for gone in registered.difference(keys) if found.attended else ():
         context.instance.delete_dynamic_partition(dataset.name, gone)
     context.instance.add_dynamic_partitions(dataset.name, [key for key in keys if key not in registered])
     # This also finds the weights and the tokenizer, so that their absence fails one run and not hundreds.
     return Outcome(SCAN_VERSION, metadata.of_scan(found, len(selected.pending(dataset, found))))
 
 
-def _partition(stages: Sequence[Stage]) -> Work:
+def _partitions(stages: Sequence[Stage]) -> Work:
     def work(context: dg.AssetExecutionContext, dataset: Dataset) -> Outcome | None:
         found = last_scan(dataset.store)
-        partition = found.partition(context.partition_key) if found and context.has_partition_key else None
-        if found is None or partition is None:
-            context.log.info("The last scan has no such partition, so there is nothing to do.")
-            return None
-        clips, audio_s = dataset.progress.clips, dataset.progress.audio_s
-        try:
-            output = partitioned.materialize(dataset, stages, partition)
-        except Exception:
-            selected.note_failure(dataset, found, partition)
-            raise
-        encoded = dataset.progress.clips - clips, dataset.progress.audio_s - audio_s
-        return Outcome(output.fingerprint, metadata.of_output(dataset, output, *encoded), output.checks)
+        keyed = context.has_partition_key or context.has_partition_key_range
+        outcomes = (
+            {key: _partition(dataset, stages, found, key) for key in context.partition_keys} if keyed else {}
+        )
+        if len(outcomes) <= 1:
+            return next(iter(outcomes.values()), None)
+        for key, outcome in outcomes.items():
+            context.add_asset_metadata(outcome.metadata, partition_key=key)
+        version = fingerprint([outcome.version for outcome in outcomes.values()])
+        return Outcome(version, {}, merge(check for outcome in outcomes.values() for check in outcome.checks))
 
     return work
+
+
+def _partition(dataset: Dataset, stages: Sequence[Stage], found: Scan | None, key: str) -> Outcome:
+    if found is None or (partition := found.partition(key)) is None:
+        return Outcome("gone", {"note": "The last scan has no such partition. The next refresh removes it."})
+    clips, audio_s = dataset.progress.clips, dataset.progress.audio_s
+    try:
+        output = partitioned.materialize(dataset, stages, partition)
+    except Exception:
+        selected.note_failure(dataset, found, partition)
+        raise
+    encoded = dataset.progress.clips - clips, dataset.progress.audio_s - audio_s
+    return Outcome(output.fingerprint, metadata.of_output(dataset, output, *encoded), output.checks)
 
 
 def _finished_scan(context: dg.AssetExecutionContext, dataset: Dataset) -> Scan | None:

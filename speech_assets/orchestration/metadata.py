@@ -1,13 +1,18 @@
 """What the Dagster UI shows of each materialization and check."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
+import msgspec
 
+from speech_assets.errors import SpeechAssetsError
 from speech_assets.formats.suites import CheckResult
+from speech_assets.lineage.diff import Setting, compare, previous
+from speech_assets.lineage.ledger import Ledger, open_ledger
 from speech_assets.reasons import REASONS
+from speech_assets.report.server import report_url
 from speech_assets.stages.dataset import Dataset
 from speech_assets.stages.partitioned import Output
 from speech_assets.stages.scan import Scan
@@ -16,6 +21,7 @@ from speech_assets.store import sql
 from speech_assets.store.datasets import Manifest
 
 MOST_DROPS_SHOWN = 100
+MOST_CHANGES_SHOWN = 25
 ROW_COLUMNS = {
     "id": "The corpus's own id.",
     "text": "The transcript.",
@@ -70,16 +76,48 @@ def of_selection(dataset: Dataset, selection: Selection) -> dict[str, Any]:
 
 
 def of_release(dataset: Dataset, manifest: Manifest) -> dict[str, Any]:
-    ledger = dataset.store.ledger_path(manifest.id)
+    from speech_assets.report.plots import plots
+
+    with open_ledger(dataset.store, manifest.id) as ledger:
+        changes, drawn = _changes(ledger), plots(ledger, dataset.format, dpi=110)
     return {
         **({"rehearsal": REHEARSAL} if manifest.rehearsal else {}),
         "release": manifest.id,
+        "report": dg.MetadataValue.url(report_url(dataset.project, dataset.name, manifest.id)),
         "path": dg.MetadataValue.path(str(dataset.store.release_path(manifest.id))),
         **_counts(manifest.kept, manifest.dropped),
         "hours kept": round(manifest.kept_hours, 4),
         "shards": len(manifest.shards),
         "megabytes": round(sum(file.size for file in manifest.files.values()) / 1e6, 2),
-        **_dropped_samples(ledger, manifest.dropped, ("id", "stage", "reason", "detail", "origin")),
+        **_dropped_samples(ledger.path, manifest.dropped, ("id", "stage", "reason", "detail", "origin")),
+        **changes,
+        **{title.lower(): dg.MetadataValue.md(f"![{title}]({url})") for title, url in drawn.items()},
+    }
+
+
+def of_story(lines: Sequence[tuple[str, str]]) -> dict[str, Any]:
+    shown: dict[str, str] = {}
+    for label, text in lines:
+        shown[label] = f"{shown[label]}; {text}" if label in shown else text
+    return shown
+
+
+def _changes(ledger: Ledger) -> dict[str, Any]:
+    """What `diff` says, unless the release before has been removed."""
+    if (before := previous(ledger)) is None:
+        return {"changes": "This is the first release."}
+    try:
+        found = compare(ledger, before)
+    except SpeechAssetsError:
+        return {}
+    tables = {
+        "changes by cause": found.tallies,
+        "changed samples": list(found.changes(MOST_CHANGES_SHOWN)),
+        "changed settings": [Setting(s.name, str(s.before), str(s.after)) for s in found.settings],
+    }
+    return {
+        "changes": f"{found.figures()} since release {before}",
+        **{name: _table(msgspec.to_builtins(rows)) for name, rows in tables.items() if rows},
     }
 
 
