@@ -5,14 +5,25 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from speech_assets.building import build
+    from speech_assets.encoder import Encoder
     from speech_assets.errors import SpeechAssetsError
     from speech_assets.frames import drops, why
     from speech_assets.loaders.captions import SpokenCaptions
     from speech_assets.release import Release, open_release
 
-__all__ = ["Release", "SpeechAssetsError", "SpokenCaptions", "build", "drops", "open_release", "why"]
+__all__ = [
+    "Encoder",
+    "Release",
+    "SpeechAssetsError",
+    "SpokenCaptions",
+    "build",
+    "drops",
+    "open_release",
+    "why",
+]
 
 _MODULES = {
+    "Encoder": "encoder",
     "Release": "release",
     "SpeechAssetsError": "errors",
     "SpokenCaptions": "loaders.captions",

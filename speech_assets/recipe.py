@@ -92,6 +92,7 @@ class Recipe(Settings):
     model: str | None = None
     codebooks: int | None = Field(None, ge=1)
     precision: Literal["float32", "bfloat16"] = "float32"
+    prove_weights: Annotated[bool | None, PRIVATE] = None
 
     trim: bool = False
     trim_margin_s: float = Field(0.1, ge=0, le=10)

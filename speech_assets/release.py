@@ -1,20 +1,26 @@
 """A release, opened for reading."""
 
 import os
+import pkgutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from speech_assets.codecs import CodecConfig, CodecSpec
-from speech_assets.codecs.devices import available_devices
+from speech_assets.codecs import CodecSpec
 from speech_assets.codecs.weights import LOCAL
+from speech_assets.encoder import Encoder, to_array
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.formats import FORMATS
 from speech_assets.formats.base import Format, Record
+from speech_assets.formats.prompts import PromptFormat
 from speech_assets.project import Project
-from speech_assets.stages.tasks import Model
+from speech_assets.registry import suggestion
 from speech_assets.store import files
 from speech_assets.store.datasets import MANIFEST, DatasetStore, read_manifest
 
@@ -45,18 +51,60 @@ class Release:
         return format_class(format_class.Recipe.model_validate(settings), self.spec, self.path)
 
     @cached_property
-    def model(self) -> Model:
+    def encoder(self) -> Encoder:
         """The codec that made the release, and no other."""
-        recipe = self.format.recipe
-        config = CodecConfig(
-            recipe.codec, self._find_weights(), recipe.model, recipe.codebooks, recipe.precision
-        )
-        model = Model.locate(config, files.checksum)
-        if model.digest != self.manifest.weights_digest:
+        recipe, weights = self.format.recipe, self._find_weights()
+        settings = {name: getattr(recipe, name) for name in ("model", "codebooks", "precision")}
+        encoder = Encoder(recipe.codec, weights, device=self._device, **settings)
+        if self.manifest.weights_digest != encoder.model.digest:
+            raise SpeechAssetsError(f"{weights} are not the weights that release {self.id} was made with.")
+        return encoder
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """The extended tokenizer, as transformers loads it."""
+        from transformers import AutoTokenizer
+
+        with tempfile.TemporaryDirectory() as folder:  # the release may be on an object store
+            for name, content in self._prompts.vocabulary.saved().items():
+                Path(folder, name).write_bytes(content)
+            return AutoTokenizer.from_pretrained(folder)
+
+    @property
+    def splits(self) -> dict[str, int]:
+        """How many samples each split or bucket has."""
+        counts = Counter[str]()
+        for shard in self.manifest.shards.values():
+            counts[shard.split or ""] += shard.rows or 0
+        return dict(counts)
+
+    def shards(self, split: str) -> dict[str, int]:
+        """How many samples each of a split's files has."""
+        if split not in self.splits:
             raise SpeechAssetsError(
-                f"{config.weights} are not the weights that release {self.id} was made with."
+                f"Release {self.id} has no split `{split}`; {suggestion(split, self.splits)}"
             )
-        return model
+        return {name: shard.rows or 0 for name, shard in self.manifest.shards.items() if shard.split == split}
+
+    def dataset(self, split: str | None = None, **options: Any) -> Any:
+        """What `datasets.load_dataset` gives for the release, with any of its `options`."""
+        import datasets
+
+        if files.is_local(self.path):
+            return datasets.load_dataset(str(self.path), split=split, **options)
+        urls = {name: [str(self.path / file) for file in self.shards(name)] for name in self.splits}
+        builder = "webdataset" if self.format.suffix == ".tar" else "parquet"
+        return datasets.load_dataset(builder, data_files=urls, split=split, **options)
+
+    def iterable(self, split: str = "train", **options: Any) -> Any:
+        """A torch `IterableDataset` that gives each sample once, over all ranks and `DataLoader` workers."""
+        return pkgutil.resolve_name(self.format.loader)(self, split=split, **options)
+
+    def collate(self, samples: Sequence[Record]) -> dict[str, Any]:
+        """A batch of tensors. For a prompt format it is padded, and ready for `model(**batch)`."""
+        from speech_assets.loaders.rows import collate
+
+        return collate(samples, self.format.padding())
 
     def record(self, file: str, row: int) -> Record:
         """The sample at a position in a shard, as `why` gives it."""
@@ -66,18 +114,36 @@ class Release:
             row -= len(table)
         raise SpeechAssetsError(f"{self.path / file} has no such row.")
 
-    def codes(self, record: Record) -> np.ndarray:
-        """A row's or sample's (codebooks, frames) codes, or its (frames, channels) latent."""
-        return self.format.encoding(record)
+    def opening_ids(self, text: str) -> list[int]:
+        """The ids from which a model goes on to speak a text."""
+        return self._prompts.opening_ids(text).tolist()
 
-    def decode(self, codes: np.ndarray, codebooks: int | None = None) -> np.ndarray:
+    def codes(self, sample: Any, codebooks: int | None = None) -> np.ndarray:
+        """The (codebooks, frames) codes of a row, a sample or a sequence of ids, or a sample's latent.
+
+        Ids are read up to the first frame that is not whole and valid, as a model's output may not be.
+        `codebooks` says how many they interleave, if not all: 1 for `input_ids_1cb`.
+        """
+        if isinstance(sample, Mapping):
+            return self.format.encoding(sample)[:codebooks]
+        ids = to_array(sample)
+        if ids.size != max(ids.shape, default=0):
+            raise SpeechAssetsError(f"`codes` takes one sequence of ids, not an array of shape {ids.shape}.")
+        return self._prompts.codes(ids, codebooks)
+
+    def encode(self, clips: Iterable[Any], sample_rate: int | None = None) -> list[np.ndarray]:
+        """As `Encoder.encode`. The clips are not trimmed, whatever the recipe did."""
+        return self.encoder.encode(clips, sample_rate)
+
+    def decode(self, codes: Any, codebooks: int | None = None) -> np.ndarray:
         """Mono float32 audio at `sample_rate`, from all the codebooks given or from the first few."""
-        if codebooks is not None and not (self.spec.codebook_sizes and 1 <= codebooks <= len(codes)):
-            held = f"{len(codes)} codebooks" if self.spec.codebook_sizes else "latents, not codebooks"
-            raise SpeechAssetsError(f"This release holds {held}, so {codebooks} cannot be decoded.")
-        if not codes.size:
-            return np.zeros(0, np.float32)
-        return self.model.load(available_devices(self._device)[0]).decode(codes[:codebooks])
+        return self.encoder.decode(codes, codebooks)
+
+    @property
+    def _prompts(self) -> PromptFormat:
+        if not isinstance(self.format, PromptFormat):
+            raise SpeechAssetsError(f"A release of {self.manifest.recipe['preset']} has no tokenizer or ids.")
+        return self.format
 
     def _find_weights(self) -> str:
         origin = self.manifest.models["codec"]

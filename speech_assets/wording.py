@@ -12,6 +12,11 @@ def duration(hours: float) -> str:
     return f"{hours * 60:.1f} min" if hours >= 1 / 60 else f"{hours * 3600:.1f} s"
 
 
+def size(n_bytes: float) -> str:
+    unit = min(max(len(str(int(n_bytes))) - 1, 3) // 3, 4)
+    return f"{n_bytes / 1000**unit:,.1f} {' kMGT'[unit]}B"
+
+
 def markdown_text(value: object) -> str:
     """Someone's words on one line, safe in Markdown and its tables."""
     return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(str(value).split()))

@@ -110,6 +110,11 @@ class Workbench:
         rows = pq.read_table(self.store.ledger_path(self.store.find())).to_pylist()
         return {row["id"]: row for row in reversed(rows)}
 
+    def rows(self):
+        """The latest release's Parquet rows, in the order of their ids."""
+        kept = [row for _, row in sorted(self.ledger().items()) if row["file"]]
+        return [pq.read_table(self.release / row["file"]).to_pylist()[row["row"]] for row in kept]
+
     def reasons(self):
         return {name: row["reason"] for name, row in self.ledger().items() if row["reason"]}
 

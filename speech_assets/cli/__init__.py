@@ -6,7 +6,19 @@ from typing import Annotated
 
 import typer
 
-from speech_assets.cli import audit, build, decode, demo, diff, lineage, projects, push, report, worker
+from speech_assets.cli import (
+    audit,
+    build,
+    decode,
+    demo,
+    diff,
+    lineage,
+    projects,
+    push,
+    report,
+    upkeep,
+    worker,
+)
 from speech_assets.cli.common import complain
 from speech_assets.errors import EXPLAINED, explaining
 
@@ -24,6 +36,8 @@ for command in (
     push.push,
     worker.worker,
     audit.audit,
+    upkeep.verify,
+    upkeep.gc,
 ):
     app.command()(command)
 

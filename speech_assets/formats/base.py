@@ -45,6 +45,8 @@ class Format(ABC):
     """What each column or member of a shard holds."""
     loading: ClassVar[str] = "import datasets; dataset = datasets.load_dataset({path!r})"
     """The line of Python that opens a release."""
+    loader: ClassVar[str] = "speech_assets.loaders.rows:Rows"
+    """The torch iterable that streams a release. It is given the release and a split."""
     card: ClassVar[str] = "card.md.j2"
     layout: ClassVar[str] = "splits"
     """How samples are dealt into shards: see `stages/layouts.py`."""
@@ -96,6 +98,10 @@ class Format(ABC):
     @abstractmethod
     def expectations(self) -> list[Expectation]:
         """What must hold of the facts."""
+
+    def padding(self) -> dict[str, int]:
+        """The columns that a model is given, each with what pads it. Empty if the loader's samples are."""
+        return {}
 
     def write_shard(self, path: Path, tables: Iterable[pa.Table]) -> None:
         write_tables(path, (part for table in tables for part in _row_groups(table)), write_page_index=True)

@@ -66,6 +66,7 @@ class Cc3mDualCodec(Format):
     title = "Spoken captions as DualCodec tokens"
     card = "cc3m_dualcodec.md.j2"
     suffix = ".tar"
+    loader = "speech_assets.loaders.captions:SpokenCaptions"
     columns: ClassVar = {
         SEMANTIC: "The semantic codes: int16, of shape (T,).",
         ACOUSTIC: "The acoustic codes: int16, with a row of T for each codebook.",

@@ -10,6 +10,7 @@ from pydantic import Field, field_validator, model_validator
 
 from speech_assets.formats.base import Expectation
 from speech_assets.formats.prompts import (
+    IGNORED_LABEL,
     MaxTokens,
     PromptFormat,
     PromptRecipe,
@@ -22,7 +23,6 @@ from speech_assets.formats.prompts import (
 )
 from speech_assets.rows import Row
 
-IGNORED_LABEL = -100
 CODEBOOKS_BY_KBPS = {1.5: 2, 3: 4, 6: 8, 12: 16, 24: 32}
 SENTENCE_ENDS = frozenset(".?!…‼⁇⁈⁉。｡．？！؟۔।॥։՜՞።፧။។៕།᙮᠃꓿꯫᱾\N{GREEK QUESTION MARK}")
 

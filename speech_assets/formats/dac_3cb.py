@@ -78,6 +78,9 @@ class Dac3cb(PromptFormat):
         audio = ids[first(ids == start) + 1 :] if start in ids else ids[first(ids > start) :]
         return audio[: first(audio == start + 1)]
 
+    def opening_ids(self, text: str) -> np.ndarray:
+        return np.append(super().opening_ids(text), self.vocabulary.base_size)
+
     @property
     def _thinned(self) -> dict[str, int]:
         return {f"input_ids_{books}cb": books for books in (1, 2) if books <= self.n_codebooks}

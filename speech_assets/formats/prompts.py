@@ -18,6 +18,8 @@ from speech_assets.rows import Row
 from speech_assets.sample import Drop
 from speech_assets.settings import PRIVATE
 
+IGNORED_LABEL = -100
+
 Tokenizer = Annotated[ModelName, PRIVATE]
 MaxTokens = Annotated[int, Field(ge=1, le=1 << 20)]
 
@@ -80,6 +82,13 @@ class PromptFormat(Format):
 
     def text_ids(self, texts: Sequence[str]) -> list[np.ndarray]:
         return self.vocabulary.encode([self.text_prompt(text) for text in texts])
+
+    def opening_ids(self, text: str) -> np.ndarray:
+        """What a model is given in order to speak a text: a row's ids up to its first audio id."""
+        return self.text_ids([self.prepare_text(text.strip())])[0]
+
+    def padding(self) -> dict[str, int]:
+        return {"input_ids": self.vocabulary.pad_id, "attention_mask": 0, "labels": IGNORED_LABEL}
 
     def admit(self, rows: Sequence[Row]) -> None:
         limit = self.recipe.max_tokens

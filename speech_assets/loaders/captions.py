@@ -61,14 +61,9 @@ class SpokenCaptions(ShardDataset[dict[str, Any]]):
         if not isinstance(release.format, Cc3mDualCodec):
             preset = release.manifest.recipe["preset"]
             raise SpeechAssetsError(f"{release.path} is a release of {preset}, not of cc3m_dualcodec.")
-        shards = release.manifest.shards
-        chosen = {name: shard.rows or 0 for name, shard in shards.items() if shard.split == split}
-        if not chosen:
-            splits = ", ".join(sorted({str(shard.split) for shard in shards.values()}))
-            raise SpeechAssetsError(f"Release {release.id} has no split `{split}`; it has {splits}.")
         if frames < 1:
             raise SpeechAssetsError(f"`frames` is {frames}, and must be 1 or more.")
-        super().__init__(release.path, chosen, **dealing)
+        super().__init__(release.path, release.shards(split), **dealing)
         self.frames, self.transform = frames, transform
         self.silence = msgspec.json.decode((release.path / SILENCE_FILE).read_bytes(), type=Silence)
         self._skipped = torch.zeros(MOST_WORKERS, dtype=torch.int64).share_memory_()  # a slot a worker

@@ -49,7 +49,7 @@ def audit(project: Project, name: str, release_id: str | None, n_samples: int) -
     speech = speech_cache(Dataset(project, name))
     clips = [_waveform(speech, account, release) for account in drawn]
     stored = [release.codes(release.record(account["file"], account["row"])) for account in drawn]
-    theirs = client.encode(release.model.config, clips)
+    theirs = client.encode(release.encoder.model.config, clips)
     samples = {
         account["id"]: compare([encoding], [reference])
         for account, encoding, reference in zip(drawn, stored, theirs, strict=True)

@@ -4,7 +4,9 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from speech_assets.blobs import filesystem, is_url, stamp
+import xxhash
+
+from speech_assets.blobs import filesystem, is_url, observer, stamp
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.sample import Drop, Sample
 
@@ -50,6 +52,29 @@ def is_file(path: str) -> bool:
 
 
 def list_folder(path: str, prefix: str = "") -> Listing:
+    listing = None
+    try:
+        listing = _list_folder(path, prefix)
+        return listing
+    finally:
+        if note := observer.get():
+            note(path, "folder", listing and _digest(listing))
+
+
+def folder_stamp(path: str) -> str | None:
+    """A token that changes whenever the names in a folder do, or None if there is no such folder."""
+    try:
+        return _digest(_list_folder(path, ""))
+    except SpeechAssetsError:
+        return None
+
+
+def _digest(listing: Listing) -> str:
+    names = "/".join([*listing.folders, "", *listing.files])
+    return xxhash.xxh3_128_hexdigest(names.encode(errors="surrogatepass"))
+
+
+def _list_folder(path: str, prefix: str) -> Listing:
     try:
         entries = _remote_entries(path) if is_url(path) else _local_entries(path)
     except FileNotFoundError:

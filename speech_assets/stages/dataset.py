@@ -1,13 +1,9 @@
 """A recipe joined to its store, models and workers: what every stage is given."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
-
-from filelock import FileLock
 
 from speech_assets.codecs import CODECS, CodecConfig, CodecFamily, CodecSpec
 from speech_assets.formats import FORMATS
@@ -17,7 +13,6 @@ from speech_assets.stages.tasks import Model
 from speech_assets.stages.workers import Workers
 from speech_assets.store.cache import Cache
 from speech_assets.store.files import fingerprint, location
-from speech_assets.store.index import Index
 
 DECODING_VERSION = 1
 """Part of every cache key. It goes up when a file would be decoded, trimmed or resampled differently."""
@@ -46,13 +41,16 @@ class Progress:
 class Dataset:
     """It looks at weights and tokenizer once, so make a new one for each build."""
 
-    def __init__(self, project: Project, name: str) -> None:
+    def __init__(self, project: Project, name: str, limit: int | None = None) -> None:
+        """With a `limit` it is a trial of the corpus's first inputs, which shares only the cache."""
         self.project = project
         self.name = name
         self.recipe = project.recipe(name)
-        self.store = project.store(name)
+        self.limit = limit
+        self.store = project.store(name) if limit is None else project.store(name).trials
         self.work = self.store.work
-        self.index = Index(project.state_dir / "index.sqlite")
+        self.index = project.index
+        self.exclusive = project.exclusive
         self.format_class: type[Format] = FORMATS.load(self.recipe.preset)
         self.progress = Progress()
         self.remembered: dict[str, Any] = {}
@@ -89,14 +87,7 @@ class Dataset:
 
     @cached_property
     def workers(self) -> Workers:
-        weights_bytes = sum(Path(file).stat().st_size for file in self.model.weights.files)
-        return Workers(self.recipe.device, self.recipe.workers, weights_bytes)
+        return Workers(self.recipe.device, self.recipe.workers, self.model.n_bytes)
 
     def cache(self, kind: str, settings: Any) -> Cache:
         return Cache.of(location(self.project.data_dir), self.index, kind, settings)
-
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """One stage of a project works at a time on a machine, since each takes all of its cores."""
-        with FileLock(self.project.state_dir / "work.lock", is_singleton=True):
-            yield

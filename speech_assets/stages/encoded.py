@@ -10,16 +10,15 @@ import pyarrow as pa
 from speech_assets.arrays import from_npy
 from speech_assets.audio.waveform import Waveform
 from speech_assets.formats.base import Format
+from speech_assets.formats.suites import CheckResult
 from speech_assets.rows import Row, from_table, kept_seconds, read_tables
-from speech_assets.stages import tasks
+from speech_assets.stages import proof, tasks
+from speech_assets.stages.batches import encode_clips
 from speech_assets.stages.clips import SpeechLost, cached, speech_cache, to_clips
 from speech_assets.stages.dataset import Dataset
 from speech_assets.stages.partitioned import Stage
 from speech_assets.store.cache import Cache
 from speech_assets.store.work import Stored
-
-GPU_TASK_S = 600.0
-"""Seconds of audio that a GPU's worker gets at a time. The codec cuts them into batches that fit."""
 
 
 class Encoded(Stage):
@@ -27,10 +26,16 @@ class Encoded(Stage):
     description = "One row an input, with the codec's output for each clip that is still kept."
 
     def settings(self, dataset: Dataset) -> Any:
-        return dataset.codec_identity
+        return dataset.codec_identity, proof.wanted(dataset)
 
     def columns(self, format_class: type[Format]) -> Mapping[str, str]:
         return {"encoding": "The codes or the latent, as the bytes of a `.npy` file."}
+
+    def checks(self, format_class: type[Format]) -> Mapping[str, str]:
+        return {proof.CHECK: proof.DESCRIPTION}
+
+    def check(self, dataset: Dataset, output: Path) -> list[CheckResult]:
+        return [proof.prove(dataset, output)]
 
     def run(self, dataset: Dataset, upstream: Path) -> Iterator[pa.Table]:
         progress = dataset.progress
@@ -55,10 +60,8 @@ def encode_rows(dataset: Dataset, rows: Sequence[Row]) -> dict[str, bytes]:
 
     def encode(missing: dict[str, Row]) -> Iterator[tuple[str, bytes]]:
         dataset.progress.note("encoding")
-        workers, clips = dataset.workers, to_clips(speech_cache(dataset), list(missing.values()))
-        wanted_s = dataset.family.batch_s if workers.devices == ["cpu"] else GPU_TASK_S
-        work = ((dataset.model, batch) for batch in batches(clips, wanted_s, workers.model_workers))
-        for (_, batch), encodings in workers.on_model(tasks.encode, work):
+        clips = to_clips(speech_cache(dataset), list(missing.values()))
+        for batch, encodings in encode_clips(dataset.workers, dataset.model, clips):
             yield from zip((clip.key for clip in batch), encodings, strict=True)
             dataset.progress.encoded(len(batch), sum(clip.duration_s for clip in batch))
 
@@ -68,34 +71,9 @@ def encode_rows(dataset: Dataset, rows: Sequence[Row]) -> dict[str, bytes]:
 def encode_waveform(dataset: Dataset, samples: np.ndarray) -> np.ndarray:
     """The encoding of samples that are at the codec's rate and belong to no corpus."""
 
-    def encode(missing: dict[str, np.ndarray]) -> Iterator[tuple[str, bytes]]:
-        [(_, encodings)] = dataset.workers.on_model(tasks.encode, [(dataset.model, [samples])])
+    def encode(missing: dict[str, Waveform]) -> Iterator[tuple[str, bytes]]:
+        [(_, encodings)] = encode_clips(dataset.workers, dataset.model, [tasks.Held(key, waveform)])
         yield key, encodings[0]
 
-    key = tasks.audio_hash(Waveform(samples, dataset.spec.sample_rate))
-    return from_npy(cached(encoding_cache(dataset), {key: samples}, encode)[key])
-
-
-def batches(clips: Sequence[tasks.Clip], wanted_s: float, n_workers: int) -> Iterator[list[tasks.Clip]]:
-    """Batches of up to about `wanted_s`, sized to keep all workers busy to the end.
-
-    The longest clips go first, and beside their like. Segments keep their order, which lets a worker
-    decode their recording once.
-    """
-    total_s = sum(clip.duration_s for clip in clips)
-    rounds = max(1, -(-total_s // (wanted_s * n_workers))) if wanted_s else np.inf
-    share_s = total_s / (rounds * n_workers)
-    batch: list[tasks.Clip] = []
-    dealt_s, due_s = 0.0, share_s
-    for clip in sorted(clips, key=lambda clip: -np.inf if _is_segment(clip) else -clip.duration_s):
-        if batch and dealt_s + clip.duration_s / 2 > due_s:
-            yield batch
-            batch, due_s = [], due_s + share_s
-        batch.append(clip)
-        dealt_s += clip.duration_s
-    if batch:
-        yield batch
-
-
-def _is_segment(clip: tasks.Clip) -> bool:
-    return clip.audio.start_s > 0
+    key = tasks.audio_hash(waveform := Waveform(samples, dataset.spec.sample_rate))
+    return from_npy(cached(encoding_cache(dataset), {key: waveform}, encode)[key])

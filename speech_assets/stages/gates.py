@@ -1,5 +1,7 @@
 """The two gates that keep an unattended build from publishing a damaged corpus."""
 
+from msgspec.structs import replace
+
 from speech_assets.formats.suites import CheckResult
 from speech_assets.reasons import FAILED_DOWNLOAD, FAULTS
 from speech_assets.stages import partitioned
@@ -20,6 +22,8 @@ CHECKS = {
 def check_gates(dataset: Dataset, scan: Scan, selection: Selection) -> list[CheckResult]:
     """The verdicts. A build that fails one leaves its ledger where `why` and `drops` can read it."""
     results = [_faults(dataset, selection), _shrinkage(dataset, selection), _anything(dataset, selection)]
+    if dataset.limit:  # a trial is for seeing what goes wrong
+        return [replace(result, blocking=result.name == "something_kept") for result in results]
     if not all(result.passed for result in results):
         files.link(dataset.work.path(selection.ledger), dataset.store.attempt)
     if not results[0].passed:
@@ -32,6 +36,8 @@ def _counts(dropped: dict[str, int]) -> str:
 
 
 def _listing(dataset: Dataset) -> str:
+    if dataset.limit:
+        return "this was a trial, and `speech-assets estimate` looks at the whole corpus"
     return f"`speech-assets drops {dataset.name} --release attempt` lists them"
 
 

@@ -12,10 +12,11 @@ from speech_assets.formats import card, suites
 from speech_assets.formats.base import Expectation, Format
 from speech_assets.formats.suites import CheckResult
 from speech_assets.lineage.statistics import Statistics, statistics
-from speech_assets.stages import gates, selected
+from speech_assets.stages import gates, opt_outs, precision, screening, selected
 from speech_assets.stages.clips import speech_cache
 from speech_assets.stages.dataset import Dataset
 from speech_assets.stages.encoded import encode_waveform, encoding_cache
+from speech_assets.stages.proof import proof_cache
 from speech_assets.stages.raw_audio import hearing_cache, measurement_cache
 from speech_assets.stages.scan import Scan
 from speech_assets.stages.selected import Selection
@@ -39,6 +40,7 @@ LIBRARIES = (
 OWN_CHECKS = {
     "accounting": "Inputs = kept + dropped, and every kept sample has a place in a shard.",
     "split_overlap": "No speaker, sentence or audio stands in two splits. This one only warns.",
+    opt_outs.CHECK: opt_outs.DESCRIPTION,
 }
 
 
@@ -88,7 +90,7 @@ def _publish(dataset: Dataset, scan: Scan) -> Publication:
     suites.require(gates.check_gates(dataset, scan, selection))
     stored, results = write_shards(dataset, selection)
     figures = statistics(ledger)
-    results += [_accounting(selection, figures), _overlap(figures)]
+    results += [_accounting(selection, figures), _overlap(figures), opt_outs.check(dataset.recipe, ledger)]
     suites.require(results)
 
     dataset.progress.note("publishing")
@@ -96,13 +98,13 @@ def _publish(dataset: Dataset, scan: Scan) -> Publication:
         s.name: ReleaseFile(stored[s.name].sha256, stored[s.name].size, s.split, s.rows)
         for s in selection.shards
     }
-    manifest = _manifest(dataset, selection, listed)
+    manifest = _manifest(dataset, selection, listed, precision.agreement(dataset, ledger))
     contents = dataset.format.side_files(functools.partial(encode_waveform, dataset))
     contents["README.md"] = card.render(dataset.format, manifest, figures).encode()
     for name, content in contents.items():
         stored[name] = work.add(functools.partial(Path.write_bytes, data=content))
         listed[name] = ReleaseFile(stored[name].sha256, stored[name].size)
-    manifest = _manifest(dataset, selection, listed)
+    manifest = msgspec.structs.replace(manifest, files=dict(sorted(listed.items())))
 
     store.assemble(manifest, {name: work.path(stored[name]) for name in _damaged_files(dataset, manifest)})
     store.attach_lineage(manifest.id, ledger, _provenance(dataset, selection, results))
@@ -118,10 +120,13 @@ def _models(dataset: Dataset) -> dict[str, str]:
 
 def _fingerprint(dataset: Dataset, selection: Selection) -> str:
     described = dataset.recipe.public(), _models(dataset), dataset.model.digest, card.version()
-    return fingerprint(VERSION, selection.fingerprint, dataset.format.identity(), described)
+    inputs = selection.fingerprint, dataset.limit, sorted(screening.read_exclusions(dataset.recipe))
+    return fingerprint(VERSION, inputs, dataset.format.identity(), described)
 
 
-def _manifest(dataset: Dataset, selection: Selection, listed: Mapping[str, ReleaseFile]) -> Manifest:
+def _manifest(
+    dataset: Dataset, selection: Selection, listed: Mapping[str, ReleaseFile], agreement: str | None
+) -> Manifest:
     return Manifest(
         FORMAT_VERSION,
         dataset.recipe.public(),
@@ -133,6 +138,8 @@ def _manifest(dataset: Dataset, selection: Selection, listed: Mapping[str, Relea
         selection.dropped,
         selection.kept_hours,
         dict(sorted(listed.items())),
+        dataset.limit,
+        agreement,
     )
 
 
@@ -163,16 +170,23 @@ def _overlap(figures: Statistics) -> CheckResult:
     return CheckResult("split_overlap", len(figures.overlap), len(shared), findings=findings, blocking=False)
 
 
-def _provenance(dataset: Dataset, selection: Selection, results: list[CheckResult]) -> Provenance:
-    caches = [speech_cache(dataset), measurement_cache(dataset), encoding_cache(dataset)]
+def cache_names(dataset: Dataset) -> list[str]:
+    """The cache folders that a build of the dataset uses."""
+    caches = [measurement_cache(dataset), encoding_cache(dataset), proof_cache(dataset)]
+    if dataset.recipe.synthesis:
+        caches.append(speech_cache(dataset))
     if dataset.recipe.transcript_check:
         caches.append(hearing_cache(dataset, dataset.recipe.transcript_check))
+    return [cache.folder.name for cache in caches]
+
+
+def _provenance(dataset: Dataset, selection: Selection, results: list[CheckResult]) -> Provenance:
     return Provenance(
         FORMAT_VERSION,
         selection.ledger.sha256,
         dataset.recipe.weights,
         selection.devices or dataset.workers.devices,
         {name: version(name) for name in LIBRARIES},
-        [cache.folder.name for cache in caches],
+        cache_names(dataset),
         msgspec.to_builtins(results),
     )

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import operator
+import shutil
 import tempfile
 import uuid
 from collections import Counter
@@ -13,14 +14,16 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from speech_assets import blobs
+from speech_assets import blobs, sources
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.rows import BATCH_ROWS, read_tables, write_tables
 from speech_assets.sample import Archive, Drop, Sample
+from speech_assets.stages import evidence
 from speech_assets.stages.dataset import Dataset
 from speech_assets.stages.partitions import Unit, cut, partition_key
 from speech_assets.store import sql
 from speech_assets.store.datasets import DatasetStore
+from speech_assets.store.files import fingerprint
 from speech_assets.store.work import Stored
 
 LISTING_ROWS = 20_000
@@ -57,6 +60,13 @@ class Scan(msgspec.Struct, frozen=True):
     """Where each entry came from. Kept apart, since one added line renumbers all those after it."""
     archives: int
     dropped: dict[str, int]
+    settings: str
+    evidence: Stored | None
+    """What the listing rests on, if its sources can tell."""
+
+    @property
+    def files(self) -> list[Stored]:
+        return [*(p.file for p in self.partitions), self.origins, *filter(None, [self.evidence])]
 
     def partition(self, key: str) -> Partition | None:
         return next((partition for partition in self.partitions if partition.key == key), None)
@@ -67,7 +77,21 @@ def last_scan(store: DatasetStore) -> Scan | None:
 
 
 def scan(dataset: Dataset, *, attended: bool = True) -> Scan:
-    work, tally, partitions = dataset.work, Counter[str](), []
+    """Lists the corpus, and makes that listing the one that the later stages work on."""
+    found = msgspec.structs.replace(list_corpus(dataset), token=uuid.uuid4().hex, attended=attended)
+    dataset.work.record("scan", "last", found)
+    return found
+
+
+def list_corpus(dataset: Dataset) -> Scan:
+    dataset.progress.note("scanning")
+    blobs.forget_listings()
+    work, last, settings = dataset.work, last_scan(dataset.store), _settings(dataset)
+    whole = last and last.settings == settings and all(map(work.intact, last.files))
+    if last and whole and last.evidence and evidence.holds(work.path(last.evidence)):
+        return last
+
+    tally, partitions = Counter[str](), []
 
     def origins(listing: Path) -> Iterator[pa.Table]:
         for run in cut(_sorted_units(listing), dataset.recipe.partition_size):
@@ -78,16 +102,24 @@ def scan(dataset: Dataset, *, attended: bool = True) -> Scan:
             partitions.append(Partition(key, stored, len(entries), sum(weights)))
             yield pa.table([[key] * len(places), range(len(places)), places], schema=ORIGINS)
 
-    dataset.progress.note("scanning")
     with tempfile.TemporaryDirectory(prefix="speech-assets-") as scratch:
-        listing, lines = Path(scratch, "listing.parquet"), _list(dataset, tally)
+        listing, seen = Path(scratch, "listing.parquet"), Path(scratch, "evidence.parquet")
+        lines = itertools.islice(_list(dataset, tally), dataset.limit)
         batches = iter(lambda: list(itertools.islice(lines, LISTING_ROWS)), [])
-        write_tables(listing, (pa.table(list(zip(*batch, strict=True)), schema=LISTING) for batch in batches))
+        with evidence.collecting(seen):
+            write_tables(listing, (pa.table(list(zip(*b, strict=True)), schema=LISTING) for b in batches))
         with dataset.exclusive():
             stored = work.add(lambda path: write_tables(path, origins(listing)))
-            found = Scan(uuid.uuid4().hex, attended, partitions, stored, tally.pop("", 0), dict(tally))
-            work.record("scan", "last", found)
-    return found
+            traceable = all(source.is_traceable() for source in dataset.recipe.source)
+            kept = work.add(functools.partial(shutil.copyfile, seen)) if traceable else None
+    return Scan("", True, partitions, stored, tally.pop("", 0), dict(tally), settings, kept)
+
+
+def _settings(dataset: Dataset) -> str:
+    """Everything besides the corpus that decides a listing, the readers' own code included."""
+    readers = sorted(Path(sources.__file__).parent.glob("*.py"))
+    code = [blobs.stamp(str(file)) for file in (*readers, __file__)]
+    return fingerprint(repr(dataset.recipe.source), dataset.recipe.partition_size, dataset.limit, code)
 
 
 def read_entries(path: Path) -> Iterator[Entry]:
@@ -102,7 +134,7 @@ def _list(dataset: Dataset, tally: Counter[str]) -> Iterator[tuple[str, int, str
     stamp = functools.lru_cache(maxsize=16)(blobs.stamp)  # a recording's segments, a tar's members
     for number, source in enumerate(dataset.recipe.source):
         found = None
-        for found in source.scan():
+        for found in source.scan() if dataset.limit is None else _first(source, dataset.limit):
             if isinstance(found, Archive):
                 tally[""] += 1
                 yield found.name, found.weight, None, encode(Entry(number, None, found, stamp(found.path)))
@@ -121,6 +153,11 @@ def _list(dataset: Dataset, tally: Counter[str]) -> Iterator[tuple[str, int, str
         if found is None:
             where = getattr(source, "path", source.kind)
             raise SpeechAssetsError(f"The {source.kind} source at {where} holds no samples.")
+
+
+def _first(source: sources.Source, limit: int) -> Iterator[Sample]:
+    unpacked = (source.unpack(found) if isinstance(found, Archive) else [found] for found in source.scan())
+    return itertools.islice(itertools.chain.from_iterable(unpacked), limit)
 
 
 def _entry(source: int, sample: Sample, stamp: Callable[[str], str | None]) -> Entry:

@@ -3,31 +3,24 @@
 import math
 from typing import Any
 
-from speech_assets import blobs
-from speech_assets.errors import SpeechAssetsError
 from speech_assets.recipe import Filter, Recipe
 from speech_assets.rows import Row
-from speech_assets.sample import Blob, Drop
+from speech_assets.sample import Drop
+from speech_assets.sources.exclusions import read_entries
 
 LONGEST_TEXT = 100_000
 """In characters: more than an hour of speech."""
 
 
 def read_exclusions(recipe: Recipe) -> frozenset[str]:
-    """The sample ids and speakers that have opted out, one a line."""
-    if recipe.exclude is None:
-        return frozenset()
-    try:
-        lines = blobs.read(Blob(recipe.exclude)).decode("utf-8-sig").splitlines()
-    except FileNotFoundError:
-        raise SpeechAssetsError(f"The exclusion file {recipe.exclude} does not exist.") from None
-    return frozenset(line.strip() for line in lines if line.strip() and not line.startswith("#"))
+    """The sample ids and speakers that have opted out, in lower case."""
+    return frozenset().union(*(read_entries(recipe.exclude).values() if recipe.exclude else ()))
 
 
 def excluded(row: Row, exclusions: frozenset[str]) -> Drop | None:
-    if row.id in exclusions or row.speaker in exclusions:
-        listed = "sample" if row.id in exclusions else "sample's speaker"
-        return Drop("excluded", f"The exclusion file lists this {listed}.", setting="exclude")
+    for name, listed in ((row.id, "sample"), (row.speaker, "sample's speaker")):
+        if name and name.lower() in exclusions:
+            return Drop("excluded", f"The exclusion file lists this {listed}.", setting="exclude")
     return None
 
 

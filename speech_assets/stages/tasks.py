@@ -17,7 +17,7 @@ from speech_assets.audio.resample import resample
 from speech_assets.audio.synthesis import Synthesizer
 from speech_assets.audio.transcribe import TranscriptCheck
 from speech_assets.audio.waveform import Waveform
-from speech_assets.codecs import CODECS, Codec, CodecConfig, CodecSpec, Weights
+from speech_assets.codecs import CODECS, Codec, CodecConfig, CodecFamily, CodecSpec, Weights
 from speech_assets.errors import SpeechAssetsError, out_of_memory
 from speech_assets.recipe import LONGEST_CLIP_S
 from speech_assets.sample import Audio, Drop, Rejected
@@ -69,6 +69,10 @@ class Clip(NamedTuple):
     end: int
     duration_s: float
 
+    @property
+    def is_segment(self) -> bool:
+        return self.audio.start_s > 0
+
     def waveform(self) -> Waveform:
         """The trimmed samples, which are certain to be the ones that were measured."""
         from speech_assets.audio.decode import decode
@@ -80,6 +84,21 @@ class Clip(NamedTuple):
         if whole is None or audio_hash(whole) != self.audio_hash:
             raise _changed(self.audio.blob.path)
         return Waveform(whole.samples[self.start : self.end], whole.rate)
+
+
+class Held(NamedTuple):
+    """Audio that is in memory, to be encoded as a `Clip` is."""
+
+    key: str
+    content: Waveform
+    is_segment: bool = False
+
+    @property
+    def duration_s(self) -> float:
+        return self.content.duration_s
+
+    def waveform(self) -> Waveform:
+        return self.content
 
 
 class Model(NamedTuple):
@@ -95,12 +114,20 @@ class Model(NamedTuple):
         checksums = [checksum(Path(file)) for file in weights.files]
         return cls(config, weights, fingerprint(weights.untrained and config.model, checksums))
 
+    @property
+    def family(self) -> CodecFamily:
+        return CODECS.load(self.config.name)
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(Path(file).stat().st_size for file in self.weights.files)
+
     def describe(self, device: str) -> CodecSpec:
-        return CODECS.load(self.config.name).describe(self.config, self.weights)
+        return self.family.describe(self.config, self.weights)
 
     @functools.lru_cache(maxsize=1)  # noqa: B019
     def load(self, device: str) -> Codec:
-        return CODECS.load(self.config.name).load(self.config, self.weights, device)
+        return self.family.load(self.config, self.weights, device)
 
 
 def audio_hash(waveform: Waveform) -> str:
@@ -151,13 +178,12 @@ def decode(task: tuple[Model, Sequence[np.ndarray]], device: str) -> list[np.nda
     return [model.load(device).decode(encoding) for encoding in encodings]
 
 
-def encode(task: tuple[Model, Sequence[Clip | np.ndarray]], device: str) -> list[bytes]:
-    """An array is a waveform that is already at the codec's rate."""
+def encode(task: tuple[Model, Sequence[Clip | Held]], device: str) -> list[bytes]:
     model, clips = task
     codec = model.load(device)
 
-    def prepare(clip: Clip | np.ndarray) -> np.ndarray:
-        return resample(clip.waveform(), codec.spec.sample_rate) if isinstance(clip, Clip) else clip
+    def prepare(clip: Clip | Held) -> np.ndarray:
+        return resample(clip.waveform(), codec.spec.sample_rate)
 
     if device == "cpu":
         waveforms = list(map(prepare, clips))

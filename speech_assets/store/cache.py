@@ -79,6 +79,24 @@ class Cache:
             self._index.transact(lambda db: self._enter(db, name, self._pending))
         self._pending, self._pending_bytes, self._flushed_at = {}, 0, time.monotonic()
 
+    def keys_in(self, pack_name: str) -> list[str]:
+        with _Pack(self.folder / pack_name) as pack:
+            return pack.keys()
+
+    def unpack(self, pack_name: str) -> Iterator[tuple[str, bytes]]:
+        """The undamaged entries of one pack."""
+        with _Pack(self.folder / pack_name) as pack:
+            for key in pack.keys():  # noqa: SIM118
+                if found := pack.entry(key):
+                    yield key, found[0]
+
+    def forget(self, pack_name: str, keys: set[str]) -> None:
+        """Replaces a pack with one that lacks these entries."""
+        if not keys.isdisjoint(self.keys_in(pack_name)):
+            self._pending |= {key: value for key, value in self.unpack(pack_name) if key not in keys}
+            self.flush()
+            (self.folder / pack_name).unlink()
+
     def _entries(self, keys: Iterable[str]) -> Iterator[tuple[str, bytes, Blob]]:
         wanted = set(keys)
         for name, held in self._packs_holding(wanted).items():

@@ -40,6 +40,10 @@ class Manifest(msgspec.Struct, frozen=True):
     kept_hours: float
     files: dict[str, ReleaseFile]
     """In sorted order, which is also the order of a split's rows."""
+    limit: int | None = None
+    """How many inputs a trial took. A release of the whole corpus has none."""
+    agreement: str | None = None
+    """How closely an encoding in lower precision follows float32."""
 
     @property
     def id(self) -> str:
@@ -84,12 +88,19 @@ def read_manifest(folder: Path) -> Manifest | None:
 
 
 class DatasetStore:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, trial: bool = False) -> None:
+        """A trial's release lies with the others, but trials have their own work and history."""
         self.folder = folder
         self.name = folder.name
-        self.work = Work(folder / "work")
+        self.trial = trial
+        self.work = Work(folder / ("trial" if trial else "work"))
+        self._history = (self.work.folder if trial else folder) / "history.json"
         self.attempt = self.work.folder / "attempt.parquet"
         """The ledger of the last build, if that build was stopped before it could publish."""
+
+    @property
+    def trials(self) -> "DatasetStore":
+        return DatasetStore(self.folder, trial=True)
 
     def release_path(self, release: str) -> Path:
         return self.folder / "releases" / release
@@ -102,7 +113,7 @@ class DatasetStore:
 
     def history(self) -> list[Published]:
         """Oldest first. A release is listed again when a later build returns to it."""
-        history = files.read_record(self.folder / "history.json", History, FORMAT_VERSION)
+        history = files.read_record(self._history, History, FORMAT_VERSION)
         return history.published if history else []
 
     def latest(self) -> str | None:
@@ -110,8 +121,12 @@ class DatasetStore:
         return history[-1].release if history else None
 
     def find(self, release: str | None = None) -> str:
-        """The id of the latest release, or of the one whose id starts as given."""
+        """The id of the latest release, of the last `trial`, or of the one whose id starts as given."""
+        if release == "trial" and (last_trial := self.trials.latest()):
+            return last_trial
         known = [entry.release for entry in self.history()]
+        if release not in (None, "latest"):
+            known += [entry.release for entry in self.trials.history()]
         if not known:
             raise SpeechAssetsError(
                 f"`{self.name}` has no release yet; run `speech-assets build {self.name}`."
@@ -152,13 +167,15 @@ class DatasetStore:
         files.link(ledger, self.ledger_path(release))
         files.write_json(self.lineage_path(release) / "lineage.json", provenance)
 
+    def write_history(self, published: list[Published]) -> None:
+        files.write_json(self._history, History(FORMAT_VERSION, published))
+
     def promote(self, release: str) -> None:
         """Makes a whole release the latest."""
         if self.latest() != release:
             now = datetime.now(UTC).replace(microsecond=0)
-            history = History(FORMAT_VERSION, [*self.history(), Published(release, now)])
-            files.write_json(self.folder / "history.json", history)
-        if files.is_local(self.folder):
+            self.write_history([*self.history(), Published(release, now)])
+        if files.is_local(self.folder) and not self.trial:
             # A convenience that nothing of ours reads, so a file system without links does without it.
             with contextlib.suppress(OSError), files.draft(self.folder) as drafted:
                 drafted.symlink_to(Path("releases", release))

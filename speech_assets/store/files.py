@@ -61,6 +61,24 @@ def list_folder(folder: Path) -> list[Path]:
         return []
 
 
+def walk(folder: Path) -> Iterator[tuple[str, Path]]:
+    """Each file below a folder, with its name from there."""
+    for path in sorted(folder.rglob("*")):
+        if path.is_file():
+            yield "/".join(path.parts[len(folder.parts) :]), path
+
+
+def remove(path: Path) -> None:
+    """A file, or a folder with all that it holds."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+    elif is_local(path):
+        shutil.rmtree(path)
+    else:
+        remote = cast(Any, path)
+        remote.fs.rm(remote.path, recursive=True)
+
+
 @contextmanager
 def draft(folder: Path) -> Iterator[Path]:
     """A local path to write to, which `commit` can then move into `folder`. It is gone afterwards."""
@@ -70,9 +88,7 @@ def draft(folder: Path) -> Iterator[Path]:
     try:
         yield path
     finally:
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        path.unlink(missing_ok=True)
+        remove(path)
 
 
 def commit(drafted: Path, target: Path) -> None:

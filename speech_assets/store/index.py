@@ -59,6 +59,10 @@ class Index:
         self.transact(lambda db: db.execute("REPLACE INTO memos VALUES (?, ?)", (key, seal(key, value))))
         return value
 
+    def forget_packs(self) -> None:
+        """Those that still exist are listed again when they are next needed."""
+        self.transact(lambda db: db.executescript("BEGIN; DELETE FROM entries; DELETE FROM packs; COMMIT"))
+
     def checksum(self, path: Path) -> str | None:
         """A file's SHA-256, read again only if its size, times or inode changed. None if it is absent."""
         stamp = blobs.stamp(str(path))

@@ -25,7 +25,12 @@ def test_build_prints_the_contracts_json_and_nothing_else(bench):
     result = run_command("-C", bench.folder, "build", "--json")
     built = json.loads(result.stdout)["speech"]
     assert result.returncode == 0
-    assert (built["inputs"], built["kept"], built["dropped"], built["encoded"]) == (3, 2, {"empty_text": 1}, 2)
+    assert (built["inputs"], built["kept"], built["dropped"], built["encoded"]) == (
+        3,
+        2,
+        {"empty_text": 1},
+        2,
+    )
     assert (built["release"], built["path"]) == (bench.store.latest(), str(bench.release))
     assert "Warning" not in result.stderr
 
@@ -86,6 +91,8 @@ def test_unreachable_weights_end_in_one_line(bench, monkeypatch):
 
 def test_init_makes_a_project_and_never_overwrites_one(tmp_path):
     assert run_in_process("init", tmp_path / "new")[0] == 0
-    assert {"speech_assets.yaml", "workspace.yaml", "dagster.yaml"} <= {p.name for p in (tmp_path / "new").iterdir()}
+    assert {"speech_assets.yaml", "workspace.yaml", "dagster.yaml"} <= {
+        p.name for p in (tmp_path / "new").iterdir()
+    }
     status, _, err = run_in_process("init", tmp_path / "new")
     assert (status, "exists already" in err) == (1, True)

@@ -90,7 +90,9 @@ def test_shards_are_checked_as_written(bench, monkeypatch):
 def test_a_row_lost_in_writing_fails(bench, monkeypatch):
     bench.corpus.fill(2)
     write = Dac3cb.write_shard
-    monkeypatch.setattr(Dac3cb, "write_shard", lambda self, path, tables: write(self, path, (t[:1] for t in tables)))
+    monkeypatch.setattr(
+        Dac3cb, "write_shard", lambda self, path, tables: write(self, path, (t[:1] for t in tables))
+    )
     assert "length_cap" in failures(bench)
 
 

@@ -138,7 +138,9 @@ def test_a_models_output_gives_codes_up_to_its_first_mistake(dac):
     assert dac.codes([1, 2]).shape == (3, 0)
 
 
-@pytest.mark.parametrize(("model", "codebooks", "frames"), [("16khz", 2, 25), ("24khz", 1, 38), ("44khz", 9, 44)])
+@pytest.mark.parametrize(
+    ("model", "codebooks", "frames"), [("16khz", 2, 25), ("24khz", 1, 38), ("44khz", 9, 44)]
+)
 def test_other_dac_models_and_codebook_counts_build(make_bench, tmp_path, model, codebooks, frames):
     from speech_assets_tests.codecs.checkpoints import narrow_dac
 

@@ -64,7 +64,10 @@ def test_nothing_is_encoded_twice(bench):
     os.utime(bench.corpus.audio(ids[0]))
     assert (bench.build().id, bench.encoded) == (first.id, 0)
     bench.corpus.folder.rename(bench.folder / "moved")
-    assert (bench.set(source={"kind": "librispeech", "path": "moved"}).build().id, bench.encoded) == (first.id, 0)
+    assert (bench.set(source={"kind": "librispeech", "path": "moved"}).build().id, bench.encoded) == (
+        first.id,
+        0,
+    )
     assert "moved" in bench.ledger()[ids[0]]["origin"]
     assert len(bench.store.history()) == 1
 

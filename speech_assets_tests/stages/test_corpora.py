@@ -13,7 +13,12 @@ from speech_assets_tests.projects import run_card, run_in_process
 def test_librispeech_opens_with_datasets_and_its_card_runs(make_bench, shared_data):
     bench = make_bench(source={"kind": "librispeech", "path": shared_data / "librispeech"})
     manifest = bench.build()
-    assert (manifest.inputs, manifest.kept, manifest.dropped, bench.encoded) == (107, 98, {"too_many_tokens": 9}, 98)
+    assert (manifest.inputs, manifest.kept, manifest.dropped, bench.encoded) == (
+        107,
+        98,
+        {"too_many_tokens": 9},
+        98,
+    )
     opened = datasets.load_dataset(str(bench.release))
     assert {name: len(split) for name, split in opened.items()} == {"validation": 3, "test": 95}
     names = run_card(bench.release)
@@ -31,6 +36,7 @@ def test_common_voice_drops_41_rows_for_their_votes(make_encodec_bench, shared_d
     assert "2 up" in story["detail"] and "1 down" in story["detail"]
     kept = [row for row in bench.ledger().values() if row["reason"] is None]
     assert len(kept) >= 8
+    print([(row["duration_s"], row["source_duration_s"]) for row in kept])
     assert all(1 < row["duration_s"] < row["source_duration_s"] for row in kept)
     assert len(run_card(bench.release)["audio"]) > 24_000
 
@@ -64,7 +70,7 @@ def test_the_nemo_manifest_is_re_rooted_and_stops_at_the_fault_gate(bench, share
     source = {"kind": "manifest", "path": shared_data / "manifests/nemo/val_manifest.json"}
     with pytest.raises(SpeechAssetsError, match="reroot"):
         bench.set(source=source).build()
-    bench.set(source={**source, "reroot": shared_data / "manifests/nemo"}, max_tokens=8192)
+    bench.set(source={**source, "reroot": {NEMO_PREFIX: shared_data / "manifests/nemo"}}, max_tokens=8192)
     with pytest.raises(SpeechAssetsError, match="52 of 57 inputs were lost to faults"):
         bench.build()
     manifest = bench.set(gates={"max_fault_share": 1}).build()

@@ -5,7 +5,9 @@ from speech_assets.stages.partitions import Unit, cut, partition_key
 
 
 def runs(names, size):
-    return [tuple(unit.name for unit in run) for run in cut((Unit(name, 1, None) for name in sorted(names)), size)]
+    return [
+        tuple(unit.name for unit in run) for run in cut((Unit(name, 1, None) for name in sorted(names)), size)
+    ]
 
 
 @given(st.sets(st.text(max_size=8), max_size=200), st.integers(1, 30))
