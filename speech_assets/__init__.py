@@ -8,10 +8,12 @@ if TYPE_CHECKING:
     from speech_assets.encoder import Encoder
     from speech_assets.errors import SpeechAssetsError
     from speech_assets.frames import drops, why
+    from speech_assets.loaders.buckets import BucketedLatents
     from speech_assets.loaders.captions import SpokenCaptions
     from speech_assets.release import Release, open_release
 
 __all__ = [
+    "BucketedLatents",
     "Encoder",
     "Release",
     "SpeechAssetsError",
@@ -23,6 +25,7 @@ __all__ = [
 ]
 
 _MODULES = {
+    "BucketedLatents": "loaders.buckets",
     "Encoder": "encoder",
     "Release": "release",
     "SpeechAssetsError": "errors",

@@ -118,6 +118,10 @@ class Recipe(Settings):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$"), PRIVATE] = "auto"
     workers: Annotated[int | None, Field(ge=1), PRIVATE] = None
 
+    def corpus_filters(self) -> dict[str, Filter]:
+        """The filters that can be applied to a sample as its source gives it."""
+        return self.filters
+
     @field_validator("source", mode="before")
     @classmethod
     def _one_or_several(cls, value: Any) -> Any:

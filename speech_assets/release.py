@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from speech_assets.codecs import CodecSpec
-from speech_assets.codecs.weights import LOCAL
+from speech_assets.codecs.weights import LOCAL, PRE_ENCODED
 from speech_assets.encoder import Encoder, to_array
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.formats import FORMATS
@@ -56,7 +56,10 @@ class Release:
         recipe, weights = self.format.recipe, self._find_weights()
         settings = {name: getattr(recipe, name) for name in ("model", "codebooks", "precision")}
         encoder = Encoder(recipe.codec, weights, device=self._device, **settings)
-        if self.manifest.weights_digest != encoder.model.digest:
+        if self.manifest.weights_digest not in (
+            "",
+            encoder.model.digest,
+        ):  # latents that came encoded have none
             raise SpeechAssetsError(f"{weights} are not the weights that release {self.id} was made with.")
         return encoder
 
@@ -147,11 +150,13 @@ class Release:
 
     def _find_weights(self) -> str:
         origin = self.manifest.models["codec"]
-        if self._weights or origin != LOCAL:
+        if self._weights or origin not in (LOCAL, PRE_ENCODED):
             return self._weights or origin
         folder = self.path.resolve() if files.is_local(self.path) else self.path
         if provenance := DatasetStore(folder.parent.parent).provenance(self.id):
             return provenance.weights
+        if origin == PRE_ENCODED:
+            return "published"
         raise SpeechAssetsError(
             f"Release {self.id} was made with a local checkpoint; pass it to open_release as `weights`."
         )

@@ -11,6 +11,8 @@ from speech_assets.errors import SpeechAssetsError
 
 UNTRAINED = Weights(files=(), origin="untrained")
 LOCAL = "local checkpoint"
+PRE_ENCODED = "pre-encoded"
+"""The origin of the weights where a corpus came as latents, so that no model was run."""
 
 Model = TypeVar("Model")
 

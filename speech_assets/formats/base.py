@@ -50,6 +50,8 @@ class Format(ABC):
     card: ClassVar[str] = "card.md.j2"
     layout: ClassVar[str] = "splits"
     """How samples are dealt into shards: see `stages/layouts.py`."""
+    takes_latents: ClassVar[bool] = False
+    """Whether its layout reads samples that are already encoded."""
     suffix: ClassVar[str] = ".parquet"
     version: ClassVar[int] = 1
     """Part of every fingerprint. It goes up when the same input would give other bytes."""
@@ -109,8 +111,8 @@ class Format(ABC):
     def read_shard(self, path: Path) -> Iterator[pa.Table]:
         return read_tables(path)
 
-    def shard_facts(self, path: Path, ids: Sequence[str]) -> list[Any]:
-        """The facts of a shard as it reads back, a stretch at a time. It should hold these ids, in order."""
+    def shard_facts(self, path: Path, ids: Sequence[str], name: str) -> list[Any]:
+        """A shard's facts as it reads back, a stretch at a time. It should hold `ids`, and will be `name`."""
         return [self.facts(table) for table in self.read_shard(path)]
 
     def features(self) -> list[dict[str, Any]]:

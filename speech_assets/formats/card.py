@@ -10,6 +10,7 @@ import yaml
 
 from speech_assets.codecs import CODECS
 from speech_assets.formats.base import Format
+from speech_assets.formats.hub_terms import hub_language, hub_license
 from speech_assets.reasons import REASONS
 from speech_assets.sources import Credit
 from speech_assets.store.datasets import Manifest
@@ -39,6 +40,7 @@ def render(output: Format, manifest: Manifest, figures: Any) -> str:
     environment.filters.update(count="{:,}".format, hours=duration, text=markdown_text, yaml=_yaml)
     credits = [source.credit() for source in output.recipe.source]
     made_up = any(source.synthetic for source in output.recipe.source)
+    made_up |= bool(manifest.recipe.get("synthetic_scores"))
     return environment.get_template(output.card).render(
         format=output,
         manifest=manifest,
@@ -54,13 +56,13 @@ def render(output: Format, manifest: Manifest, figures: Any) -> str:
 def _front_matter(
     output: Format, manifest: Manifest, credits: Sequence[Credit], synthetic: bool
 ) -> dict[str, Any]:
-    licenses = sorted({credit.license for credit in credits})
-    languages = sorted({credit.language for credit in credits if credit.language})
+    licenses = sorted({hub_license(credit.license) for credit in credits})
+    languages = sorted({code for credit in credits if (code := hub_language(credit.language or ""))})
     tags = ["speech", "audio-tokens", output.recipe.codec, "speech-assets"]
     return {
         "pretty_name": output.title + (" (rehearsal)" if manifest.rehearsal else ""),
         "license": licenses[0] if len(licenses) == 1 else licenses,
-        **({"language": [language.split("-")[0] for language in languages]} if languages else {}),
+        **({"language": languages} if languages else {}),
         "task_categories": ["text-to-speech"],
         "tags": tags + ["synthetic"] * synthetic,
         "size_categories": [SIZES[min(max(len(str(manifest.kept)) - 3, 0), len(SIZES) - 1)]],

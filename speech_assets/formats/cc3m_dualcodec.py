@@ -202,11 +202,11 @@ class Cc3mDualCodec(Format):
             "caption_not_text": int(not text or text.decode(errors="replace").encode() != text),
         }
 
-    def shard_facts(self, path: Path, ids: Sequence[str]) -> list[Any]:
+    def shard_facts(self, path: Path, ids: Sequence[str], name: str) -> list[Any]:
         due = map(sample_key, ids)
         return [
             {**facts, "key_not_from_id": [int(key != next(due, None)) for key in facts["key"]]}
-            for facts in super().shard_facts(path, ids)
+            for facts in super().shard_facts(path, ids, name)
         ]
 
     def expectations(self) -> list[Expectation]:

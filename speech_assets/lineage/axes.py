@@ -4,9 +4,11 @@ A ledger holds it as a few numbers a sample. The names that they stand for are k
 metadata, and the sentences are made when someone asks.
 """
 
+from pathlib import Path
 from typing import Any
 
 import msgspec
+import pyarrow.parquet as pq
 
 from speech_assets.formats.routing import EMOTION, NONE, Bucket
 
@@ -17,6 +19,11 @@ class Legend(msgspec.Struct, frozen=True):
     threshold: float
     cap: int | None
     samples_per_tar: int
+
+
+def read_legend(ledger: Path) -> Legend:
+    with ledger.open("rb") as file:
+        return msgspec.json.decode(pq.read_metadata(file).metadata[b"legend"], type=Legend)
 
 
 def expand(account: dict[str, Any], legend: Legend) -> dict[str, Any]:

@@ -53,10 +53,17 @@ class Ledger(NamedTuple):
 
     def accounts(self, condition: str, limit: int | None = None) -> Iterator[Account]:
         """In the ledger's order. The database is busy until the last one has been read."""
+        legend = None
         result = self.db.execute(self.query(condition) + ("" if limit is None else f" LIMIT {limit}"))
         names = [column[0] for column in result.description]
         while rows := result.fetchmany(2048):
-            yield from (_account(dict(zip(names, row, strict=True))) for row in rows)
+            for account in (_account(dict(zip(names, row, strict=True))) for row in rows):
+                if "buckets" in (account["notes"] or ()):
+                    from speech_assets.lineage import axes
+
+                    legend = legend or axes.read_legend(self.path)
+                    account = axes.expand(account, legend)
+                yield account
 
 
 @contextmanager

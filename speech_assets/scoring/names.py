@@ -69,3 +69,6 @@ QUALITIES = (
 )
 
 SCORES = EMOTIONS + ATTRIBUTES + QUALITIES
+
+FOLDERS = {"Intoxication_Altered_States_of_Consciousness": "Intoxication_Altered_States"}
+"""The scores whose folder in a release has another name."""

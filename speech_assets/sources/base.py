@@ -33,6 +33,8 @@ class Source(Settings):
 
     corpus: ClassVar[Credit] = Credit("A speech corpus", "unknown")
     has_images: ClassVar[bool] = False
+    has_latents: ClassVar[bool] = False
+    """Whether its samples are already encoded, and have no audio."""
 
     @abstractmethod
     def scan(self) -> Iterator[Sample | Archive]:

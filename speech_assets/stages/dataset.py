@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from speech_assets.codecs import CODECS, CodecConfig, CodecFamily, CodecSpec
+from speech_assets.codecs import CODECS, CodecConfig, CodecFamily, CodecSpec, Weights
+from speech_assets.codecs.weights import PRE_ENCODED
 from speech_assets.formats import FORMATS
 from speech_assets.formats.base import Format
 from speech_assets.project import Project
@@ -60,10 +61,17 @@ class Dataset:
     def family(self) -> CodecFamily:
         return CODECS.load(self.recipe.codec)
 
+    @property
+    def pre_encoded(self) -> bool:
+        """Whether the whole corpus is latents already, so that no weights are needed."""
+        return self.format_class.takes_latents and all(source.has_latents for source in self.recipe.source)
+
     @cached_property
     def model(self) -> Model:
         recipe = self.recipe
         config = CodecConfig(recipe.codec, recipe.weights, recipe.model, recipe.codebooks, recipe.precision)
+        if self.pre_encoded:
+            return Model(config, Weights((), PRE_ENCODED), "")
         return Model.locate(config, self.index.checksum)
 
     @cached_property
@@ -75,6 +83,9 @@ class Dataset:
 
     @cached_property
     def spec(self) -> CodecSpec:
+        if self.pre_encoded:  # an untrained model has the published one's shape
+            return self.family.describe(self.model.config, Weights((), "untrained"))
+
         def describe() -> CodecSpec:  # in a worker, as it may import torch
             [(_, spec)] = self.workers.on_cpu(Model.describe, [self.model])
             return spec

@@ -35,7 +35,7 @@ class Encoded(Stage):
         return {proof.CHECK: proof.DESCRIPTION}
 
     def check(self, dataset: Dataset, output: Path) -> list[CheckResult]:
-        return [proof.prove(dataset, output)]
+        return [proof.prove(dataset, output, lambda rows: encode_rows(dataset, rows))]
 
     def run(self, dataset: Dataset, upstream: Path) -> Iterator[pa.Table]:
         progress = dataset.progress
@@ -43,11 +43,11 @@ class Encoded(Stage):
         for table in read_tables(upstream):
             rows, before_s = from_table(table), progress.audio_s
             try:
-                found = encode_rows(dataset, [row for row in rows if row.kept])
+                found = encode_rows(dataset, [row for row in rows if row.kept and row.audio_hash])
             except SpeechLost:
                 raise dataset.work.discard(Stored(upstream.name, 0), "names speech that is lost") from None
             progress.found_s -= kept_seconds(table) - (progress.audio_s - before_s)  # what the cache held
-            encodings = [found[row.clip_key] if row.kept else None for row in rows]
+            encodings = [found[row.clip_key] if row.kept and row.audio_hash else None for row in rows]
             yield table.append_column("encoding", pa.array(encodings, pa.large_binary()))
 
 

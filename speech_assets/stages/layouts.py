@@ -17,12 +17,13 @@ from speech_assets.stages.partitioned import Stage
 from speech_assets.stages.raw_audio import RawAudio
 from speech_assets.stages.tokenized import Tokenized, records
 from speech_assets.store import sql
+from speech_assets.store.cache import Cache
 from speech_assets.store.work import Stored
 
 LAYOUTS = Registry(
     "layout",
     "speech_assets.layouts",
-    {"splits": "speech_assets.stages.layouts:Splits", "buckets": "speech_assets.stages.buckets:Buckets"},
+    {"splits": "speech_assets.stages.layouts:Splits", "buckets": "speech_assets.stages.buckets.layout:Buckets"},
 )
 
 
@@ -33,6 +34,14 @@ class Layout(ABC):
     def settings(self, dataset: Dataset) -> Any:
         """Everything besides the candidates that decides `place`."""
         return None
+
+    def legend(self, dataset: Dataset) -> str:
+        """What the numbers in its notes stand for. The ledger keeps it once, in the file's metadata."""
+        return ""
+
+    def caches(self, dataset: Dataset) -> list[Cache]:
+        """Those of its own stages."""
+        return []
 
     @abstractmethod
     def place(self, dataset: Dataset, db: duckdb.DuckDBPyConnection) -> None:

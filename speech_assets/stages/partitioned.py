@@ -55,6 +55,10 @@ class Stage(ABC):
     def run(self, dataset: Dataset, upstream: Path) -> Iterator[pa.Table]:
         """The output, a row group at a time: the columns of `Row`, and any of the stage's own."""
 
+    def is_idle(self, dataset: Dataset) -> bool:
+        """Whether it would change nothing, so that its input can stand as its output."""
+        return False
+
     def checks(self, format_class: type[Format]) -> Mapping[str, str]:
         """The name and description of each result that `check` gives."""
         return {}
@@ -97,7 +101,9 @@ def _materialize(dataset: Dataset, stages: Sequence[Stage], partition: Partition
     if output and work.present(output.file):
         return output
     started, clips_before = time.monotonic(), dataset.progress.clips
-    stored = work.add(lambda path: write_tables(path, stage.run(dataset, work.verified(upstream))))
+    stored = upstream
+    if not stage.is_idle(dataset):
+        stored = work.add(lambda path: write_tables(path, stage.run(dataset, work.verified(upstream))))
     checks = stage.check(dataset, work.path(stored))
     suites.require(checks)
     inputs, dropped, kept_hours = _count(work.path(stored))

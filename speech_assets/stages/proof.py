@@ -3,7 +3,7 @@
 Codes in the right range prove nothing about a checkpoint that is mislabelled or loaded wrongly.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from speech_assets.arrays import from_npy
 from speech_assets.audio.resample import resample
 from speech_assets.codecs.weights import LOCAL
 from speech_assets.formats.suites import CheckResult
-from speech_assets.rows import from_table, read_tables
+from speech_assets.rows import Row, from_table, read_tables
 from speech_assets.stages import tasks
 from speech_assets.stages.clips import speech_cache, to_clips
 from speech_assets.stages.dataset import Dataset
@@ -33,26 +33,27 @@ DISTINCT_DB = 5.0
 
 Excerpt = tuple[np.ndarray, np.ndarray]
 """Samples at the codec's rate, and their encoding."""
+Encode = Callable[[Sequence[Row]], dict[str, bytes]]
 
 
 def wanted(dataset: Dataset) -> bool:
     """A local checkpoint may be meant to be half trained, so only the Hub's are proven unasked."""
     weights, chosen = dataset.model.weights, dataset.recipe.prove_weights
-    return not weights.untrained and (weights.origin != LOCAL if chosen is None else chosen)
+    return bool(weights.files) and not weights.untrained and (weights.origin != LOCAL if chosen is None else chosen)
 
 
 def proof_cache(dataset: Dataset) -> Cache:
     return dataset.cache("proofs", dataset.codec_identity)
 
 
-def prove(dataset: Dataset, encoded: Path) -> CheckResult:
+def prove(dataset: Dataset, encoded: Path, encode: Encode) -> CheckResult:
     """Checks the weights on an `encoded` partition, unless they have passed before."""
     if not wanted(dataset):
         return CheckResult(CHECK)
     passed = proof_cache(dataset)
     if dict(passed.read([CHECK])):
         return CheckResult(CHECK, CLIPS)
-    excerpts = _excerpts(dataset, encoded)
+    excerpts = _excerpts(dataset, encoded, encode)
     if len(excerpts) < CLIPS:
         return CheckResult(CHECK)
     dataset.progress.note("proving the weights")
@@ -80,13 +81,13 @@ def strays(inputs: Sequence[np.ndarray], decoded: Sequence[np.ndarray], rate: in
     return found
 
 
-def _excerpts(dataset: Dataset, encoded: Path) -> dict[str, Excerpt]:
+def _excerpts(dataset: Dataset, encoded: Path, encode: Encode) -> dict[str, Excerpt]:
     """The loudest stretch of each of the first clips that are unlike each other, by id."""
     spec, chosen = dataset.spec, dict[str, Excerpt]()
     rate, n_frames = spec.sample_rate, round(EXCERPT_S * spec.sample_rate / spec.hop)
     for table in read_tables(encoded):
-        rows = [(row, n) for n, row in enumerate(from_table(table)) if row.kept]
-        for row, number in [pair for pair in rows if (pair[0].n_frames or 0) > n_frames][:CANDIDATES]:
+        rows = [row for row in from_table(table) if row.kept and row.audio_hash]
+        for row in [row for row in rows if (row.n_frames or 0) > n_frames][:CANDIDATES]:
             [clip] = to_clips(speech_cache(dataset), [row])
             samples, last = resample(clip.waveform(), rate), (row.n_frames or 0) - 1
             power = np.square(samples[: last * spec.hop]).reshape(last, -1).sum(axis=1)
@@ -94,7 +95,7 @@ def _excerpts(dataset: Dataset, encoded: Path) -> dict[str, Excerpt]:
             samples = samples[start * spec.hop : (start + n_frames) * spec.hop]
             others = (_spectrogram(other, rate) for other, _ in chosen.values())
             if all(_distance(_spectrogram(samples, rate), other) > DISTINCT_DB for other in others):
-                encoding = from_npy(table["encoding"][number].as_py())
+                encoding = from_npy(encode([row])[row.clip_key])
                 frames = range(start, start + n_frames)
                 chosen[row.id] = samples, encoding.take(frames, axis=1 if spec.codebook_sizes else 0)
             if len(chosen) == CLIPS:

@@ -16,6 +16,7 @@ from speech_assets.stages import gates, opt_outs, precision, screening, selected
 from speech_assets.stages.clips import speech_cache
 from speech_assets.stages.dataset import Dataset
 from speech_assets.stages.encoded import encode_waveform, encoding_cache
+from speech_assets.stages.layouts import layout_of
 from speech_assets.stages.proof import proof_cache
 from speech_assets.stages.raw_audio import hearing_cache, measurement_cache
 from speech_assets.stages.scan import Scan
@@ -173,6 +174,7 @@ def _overlap(figures: Statistics) -> CheckResult:
 def cache_names(dataset: Dataset) -> list[str]:
     """The cache folders that a build of the dataset uses."""
     caches = [measurement_cache(dataset), encoding_cache(dataset), proof_cache(dataset)]
+    caches += layout_of(dataset.format_class).caches(dataset)
     if dataset.recipe.synthesis:
         caches.append(speech_cache(dataset))
     if dataset.recipe.transcript_check:
@@ -185,7 +187,7 @@ def _provenance(dataset: Dataset, selection: Selection, results: list[CheckResul
         FORMAT_VERSION,
         selection.ledger.sha256,
         dataset.recipe.weights,
-        selection.devices or dataset.workers.devices,
+        selection.devices or ([] if dataset.pre_encoded else dataset.workers.devices),
         {name: version(name) for name in LIBRARIES},
         cache_names(dataset),
         msgspec.to_builtins(results),

@@ -17,7 +17,7 @@ from speech_assets.stages import screening, tasks
 from speech_assets.stages.clips import cached, locate_audio, speech_cache, synthesize, to_clips
 from speech_assets.stages.dataset import DECODING_VERSION, Dataset
 from speech_assets.stages.partitioned import Stage
-from speech_assets.stages.scan import read_entries
+from speech_assets.stages.scan import Entry, read_entries
 from speech_assets.store.cache import Cache
 from speech_assets.store.files import fingerprint
 
@@ -71,9 +71,15 @@ class RawAudio(Stage):
             "n_tokens": "How long the row will be, in a format of tokens.",
         }
 
+    def takes(self, dataset: Dataset, entry: Entry) -> bool:
+        """A subclass may read some entries in its own way."""
+        return True
+
     def run(self, dataset: Dataset, upstream: Path) -> Iterator[pa.Table]:
         exclusions = screening.read_exclusions(dataset.recipe)
-        inputs = _inputs(dataset, upstream)
+        inputs = _inputs(
+            dataset, ((n, e) for n, e in enumerate(read_entries(upstream)) if self.takes(dataset, e))
+        )
         while batch := list(itertools.islice(inputs, BATCH_ROWS)):
             rows = [row for row, _ in batch]
             for row in rows:
@@ -90,9 +96,11 @@ def _kept(rows: Sequence[Row]) -> list[Row]:
     return [row for row in rows if row.kept]
 
 
-def _inputs(dataset: Dataset, partition: Path) -> Iterator[tuple[Row, tasks.Seen | None]]:
+def _inputs(
+    dataset: Dataset, entries: Iterator[tuple[int, Entry]]
+) -> Iterator[tuple[Row, tasks.Seen | None]]:
     """Each sample of a partition, with the file that holds its audio."""
-    for position, entry in enumerate(read_entries(partition)):
+    for position, entry in entries:
         if entry.archive:
             archive = tasks.Seen(entry.archive.path, entry.stamp)
             for sample in dataset.recipe.source[entry.source].unpack(entry.archive):
@@ -109,7 +117,7 @@ def _screen(dataset: Dataset, row: Row, exclusions: frozenset[str]) -> None:
         row.text, row.extra, row.audio = "", None, None  # nothing can quote or play someone who opted out
     elif row.kept:
         row.text = dataset.format.prepare_text(row.text.strip())
-        drop = screening.unfit_text(row.text) or screening.filtered(row, dataset.recipe)
+        drop = screening.unfit_text(row.text) or screening.filtered(row, dataset.recipe.corpus_filters())
     if drop:
         row.drop(NAME, drop)
 

@@ -33,12 +33,13 @@ def unfit_text(text: str) -> Drop | None:
     return None
 
 
-def filtered(row: Row, recipe: Recipe) -> Drop | None:
-    if not recipe.filters:
+def filtered(row: Row, filters: dict[str, Filter], more: dict[str, Any] | None = None) -> Drop | None:
+    """`more` has columns that the row does not hold."""
+    if not filters:
         return None
-    columns = {name.casefold(): value for name, value in row.extras().items()}
+    columns = {name.casefold(): value for name, value in (row.extras() | (more or {})).items()}
     columns |= {"speaker": row.speaker, "split": row.split}
-    for name, wanted in recipe.filters.items():
+    for name, wanted in filters.items():
         if drop := _fails(name, columns.get(name.casefold()), wanted):
             return drop
     return None

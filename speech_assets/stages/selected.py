@@ -8,7 +8,8 @@ It works on these DuckDB tables, where `(part, position)` names a row of a parti
 - `verdicts`: the drops decided here.
 - `places`: a row for each place that a sample has in a shard: `part`, `position`, `id`, `split`, `file`,
   `row`, and `content`, a string that changes whenever the record would. The layout makes it.
-- `notes`: what else the layout has to say of a sample, as a JSON object.
+- `notes`: what else the layout has to say of a sample, as a JSON object. It wins over a column of that name
+  in `inputs`.
 """
 
 import contextlib
@@ -97,7 +98,8 @@ def select(dataset: Dataset, scan: Scan) -> Selection:
             _load(db, dataset, scan, [chain[-1].file for chain in outputs])
             _drop_copies(db, dataset.recipe)
             layout_of(dataset.format_class).place(dataset, db)
-            ledger = work.add(lambda path: _write_ledger(db, work.verified(scan.origins), path))
+            legend = layout_of(dataset.format_class).legend(dataset)
+            ledger = work.add(lambda path: _write_ledger(db, work.verified(scan.origins), path, legend))
             places = work.add(lambda path: _copy(db, 'FROM places ORDER BY file, "row"', path))
             shards = db.execute("""
                 SELECT file, any_value(split), count(*), md5(string_agg(md5(content), '' ORDER BY "row"))
@@ -203,7 +205,7 @@ def _drop_copies(db: duckdb.DuckDBPyConnection, recipe: Recipe) -> None:
         )
 
 
-def _write_ledger(db: duckdb.DuckDBPyConnection, origins: Path, path: Path) -> None:
+def _write_ledger(db: duckdb.DuckDBPyConnection, origins: Path, path: Path, legend: str) -> None:
     """One row an input, sorted by id so that looking one up reads one row group."""
     columns = {name: f'inputs."{name}"' for name in SCHEMA.names if name != "entry"}
     columns |= {name: f'coalesce(inputs."{name}", verdicts."{name}")' for name in VERDICT}
@@ -213,7 +215,9 @@ def _write_ledger(db: duckdb.DuckDBPyConnection, origins: Path, path: Path) -> N
         "partition": "parts.partition",
         "file": "place.file",
         "row": 'place."row"',
-        "notes": "notes.notes",
+        "notes": "coalesce(notes.notes, inputs.notes)"
+        if "notes" in db.table("inputs").columns
+        else "notes.notes",
     }
     listed = ", ".join(f'{expression} AS "{name}"' for name, expression in columns.items())
     query = f"""
@@ -227,10 +231,9 @@ def _write_ledger(db: duckdb.DuckDBPyConnection, origins: Path, path: Path) -> N
             ON origins.partition = parts.partition AND origins.entry = inputs.entry
         ORDER BY inputs.id, place.file IS NULL, inputs.part, inputs.position
     """
-    _copy(db, query, path)
+    _copy(db, query, path, f", KV_METADATA {{legend: {sql.quote(legend)}}}" if legend else "")
 
 
-def _copy(db: duckdb.DuckDBPyConnection, query: str, path: Path) -> None:
-    db.execute(
-        f"COPY ({query}) TO {sql.quote(path)} (FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 32768)"
-    )
+def _copy(db: duckdb.DuckDBPyConnection, query: str, path: Path, more: str = "") -> None:
+    options = f"FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 32768{more}"
+    db.execute(f"COPY ({query}) TO {sql.quote(path)} ({options})")

@@ -41,7 +41,7 @@ def write_shards(dataset: Dataset, selection: Selection) -> tuple[dict[str, Stor
         records = layout_of(dataset.format_class).records(dataset, rows)
         file = work.add(lambda path: dataset.format.write_shard(path, records))
         ids = rows["id"].to_pylist()
-        return Written(file, ids, dataset.format.shard_facts(work.path(file), ids))
+        return Written(file, ids, dataset.format.shard_facts(work.path(file), ids, shard.name))
 
     threads = ThreadPoolExecutor(WRITERS)
     try:

@@ -1,0 +1,159 @@
+"""Turns each bucket's winners into tars, and fetches what those tars hold."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import duckdb
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from speech_assets.arrays import from_npy
+from speech_assets.formats.dacvae_buckets import Context
+from speech_assets.lineage.axes import Legend
+from speech_assets.rows import Row
+from speech_assets.stages.buckets import tars
+from speech_assets.stages.buckets.bucketed import Bucketed
+from speech_assets.stages.buckets.choosing import choose
+from speech_assets.stages.buckets.inputs import Inputs, Latents
+from speech_assets.stages.buckets.scored import Scored, output_of, score_cache
+from speech_assets.stages.dataset import Dataset
+from speech_assets.stages.encoded import encode_rows
+from speech_assets.stages.layouts import Layout
+from speech_assets.store import sql
+from speech_assets.store.cache import Cache
+from speech_assets.store.work import Stored
+
+BATCH_FRAMES = 32_768
+"""A shard is written about this many frames at a time, which is 16 MB."""
+BATCH_SAMPLES = 1024
+CLIP_COLUMNS = ("id", "audio", "speech_key", "audio_hash", "trim_start", "trim_end", "duration_s")
+RECORD_COLUMNS = ("source", "text", "speaker", "extra", "voice")
+
+
+class Buckets(Layout):
+    """A folder for each bucket. Its samples stand in the order of their draws."""
+
+    stages = (Inputs(), Latents(), Scored(), Bucketed())
+
+    def settings(self, dataset: Dataset) -> Any:
+        return self.legend(dataset), dataset.codec_identity
+
+    def legend(self, dataset: Dataset) -> str:
+        recipe, routing = output_of(dataset).recipe, output_of(dataset).routing
+        limits = recipe.emotion_threshold, recipe.bucket_cap, recipe.samples_per_tar
+        return msgspec.json.encode(Legend(routing.axes, routing.buckets, *limits)).decode()
+
+    def caches(self, dataset: Dataset) -> list[Cache]:
+        return [score_cache(dataset)] if output_of(dataset).scorer else []
+
+    def place(self, dataset: Dataset, db: duckdb.DuckDBPyConnection) -> None:
+        choose(dataset, db)
+        self._describe(dataset, db)
+        output = output_of(dataset)
+        folders = ", ".join(sql.quote(bucket.folder) for bucket in output.routing.buckets)
+        per_tar = output.recipe.samples_per_tar
+        db.execute(f"""
+            CREATE VIEW places AS
+            SELECT * EXCLUDE (tree, bucket, rank, content), tree AS split, rank % {per_tar} AS "row",
+                if(tree = 'train', '', tree || '/') || ([{folders}]::TEXT[])[bucket + 1]
+                    || printf('/%06d.tar', rank // {per_tar}) AS file,
+                file || content AS content
+            FROM winners JOIN chosen USING (part, position);
+
+            INSERT INTO notes
+            SELECT part, position, notes[:-2] || ',"tree":"' || tree || '","ranks":' || ranks
+                || coalesce(',"reference":' || reference, '') || '}}'
+            FROM (
+                SELECT part, position, any_value(tree) AS tree,
+                    replace(list([bucket, rank] ORDER BY bucket)::TEXT, ' ', '') AS ranks
+                FROM winners GROUP BY ALL
+            )
+            JOIN (SELECT part, position, notes, to_json(reference.id) AS reference FROM chosen) USING (part, position);
+        """)
+
+    def _describe(self, dataset: Dataset, db: duckdb.DuckDBPyConnection) -> None:
+        """Makes `chosen`: everything that goes into the record of each sample that has a place."""
+        clip = ", ".join(f"{name} := {name}" for name in CLIP_COLUMNS)
+        db.execute(f"""
+            CREATE TABLE clips AS
+            SELECT part, position, id, {", ".join(RECORD_COLUMNS)}, notes, scored_sha256, scored_size,
+                struct_pack(
+                    {clip}, tar := tar, "offset" := "offset", size := size, frames := n_frames,
+                    digest := coalesce(digest, concat_ws('-', audio_hash, trim_start, trim_end))
+                ) AS clip,
+                struct_pack(
+                    duration_s := ref_seconds, tar := tar, "offset" := ref_offset, size := ref_size,
+                    frames := ref_frames, digest := ref_digest
+                ) AS own_reference
+            FROM inputs SEMI JOIN used USING (part, position) LEFT JOIN digests USING (part, position)
+        """)
+        listed = db.execute("SELECT DISTINCT scored_sha256, scored_size FROM clips ORDER BY 1").fetchall()
+        said = "(SELECT '' AS scored_sha256, 0 AS position, ''::BLOB AS scores, '' AS caption)"
+        if listed:
+            names = ", ".join(sql.quote(sha256) for sha256, _ in listed)
+            said = f"""(
+                SELECT [{names}][file_index::INTEGER + 1] AS scored_sha256, file_row_number AS position, scores, caption
+                FROM {sql.parquet(*(dataset.work.verified(Stored(*file)) for file in listed))}
+            )"""
+        own = ", ".join(f"{name} := NULL" for name in CLIP_COLUMNS if name != "duration_s")
+        codec = sql.quote(msgspec.json.encode(dataset.codec_identity).decode())
+        db.execute(f"""
+            CREATE TABLE chosen AS
+            SELECT *, md5(to_json([
+                {codec}, id, {", ".join(f"{name}::TEXT" for name in RECORD_COLUMNS)}, hex(scores), caption,
+                clip.digest, clip.duration_s::TEXT, reference.digest, reference.duration_s::TEXT
+            ])) AS content
+            FROM (
+                SELECT sample.* EXCLUDE (own_reference, scored_sha256, scored_size), scores, caption,
+                    coalesce(other.clip, struct_insert(sample.own_reference, {own})) AS reference
+                FROM (FROM clips SEMI JOIN winners USING (part, position)) AS sample
+                JOIN {said} AS said USING (scored_sha256, position)
+                LEFT JOIN links ON links.part = sample.part AND links.position = sample.position
+                LEFT JOIN clips AS other ON other.part = ref_part AND other.position = ref_position
+            );
+            DROP TABLE clips;
+        """)
+
+    def records(self, dataset: Dataset, places: pa.Table) -> Iterator[pa.Table]:
+        for batch in _batches(places.to_pylist()):
+            latents = _fetch(dataset, [place[side] for side in ("clip", "reference") for place in batch])
+            rows = [_row(place["clip"], **{name: place[name] for name in RECORD_COLUMNS}) for place in batch]
+            contexts = [
+                Context(place["scores"], place["caption"], reference, place["reference"]["duration_s"])
+                for place, reference in zip(batch, latents[len(batch) :], strict=True)
+            ]
+            yield output_of(dataset).records(rows, latents[: len(batch)], contexts)
+
+
+def _batches(places: Sequence[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+    batch, frames = [], 0
+    for place in places:
+        batch.append(place)
+        frames += place["clip"]["frames"] + place["reference"]["frames"]
+        if frames >= BATCH_FRAMES or len(batch) >= BATCH_SAMPLES:
+            yield batch
+            batch, frames = [], 0
+    if batch:
+        yield batch
+
+
+def _row(clip: dict[str, Any], **others: Any) -> Row:
+    return Row(**{name: clip[name] for name in CLIP_COLUMNS}, **others)
+
+
+def _fetch(dataset: Dataset, clips: Sequence[dict[str, Any]]) -> list[np.ndarray]:
+    """From their tars, or from the cache. A latent that the cache has lost is encoded again."""
+    wanted = [
+        tars.Member(c["tar"], c["offset"], c["size"], c["frames"]) if c["tar"] else _row(c) for c in clips
+    ]
+    copied = dict(tars.read_members([one for one in wanted if isinstance(one, tars.Member)]))
+    rows = [one for one in wanted if isinstance(one, Row)]
+    encoded = encode_rows(dataset, rows) if rows else {}
+    latents = []
+    for clip, one in zip(clips, wanted, strict=True):
+        latent = from_npy(encoded[one.clip_key]) if isinstance(one, Row) else copied[one]
+        if not isinstance(latent, np.ndarray) or (clip["tar"] and tars.digest(latent) != clip["digest"]):
+            raise tars.changed(clip["tar"])
+        latents.append(latent)
+    return latents

@@ -1,0 +1,102 @@
+"""What workers do with tars of latents: list their samples, and inspect the few that are chosen."""
+
+import itertools
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from speech_assets import blobs
+from speech_assets.errors import SpeechAssetsError
+from speech_assets.rows import SCHEMA, from_sample, to_table
+from speech_assets.sample import Archive, Drop, Rejected, Sample
+from speech_assets.sources import Source
+from speech_assets.sources.latent_tars import FOUND, Found
+from speech_assets.sources.latents import read_latent
+
+TABLE_ROWS = 16_384
+FOUND_SCHEMA = pa.schema(
+    [
+        ("tar", pa.string()),
+        ("stamp", pa.string()),
+        *((name, pa.int64()) for name in ("offset", "size", "frames")),
+        ("seconds", pa.float64()),
+        ("scores", pa.binary()),
+        ("caption", pa.string()),
+        *((name, pa.int64()) for name in ("ref_offset", "ref_size", "ref_frames")),
+        ("ref_seconds", pa.float64()),
+        ("ref_id", pa.string()),
+    ]
+)
+"""`Found`, as columns beside those of `Row`. A clip of audio gets only `scores` and `caption`."""
+_NOTHING = (None,) * len(FOUND_SCHEMA)
+
+
+class Listing(NamedTuple):
+    source: Source
+    source_number: int
+    entry: int
+    archive: Archive
+
+
+class Member(NamedTuple):
+    tar: str
+    offset: int
+    size: int
+    frames: int
+    name: str = "latent"
+
+
+def list_samples(task: Listing, device: str) -> list[pa.Table]:
+    samples = ((sample, task.source_number, task.entry) for sample in task.source.unpack(task.archive))
+    return list(tabulate(samples))
+
+
+def tabulate(samples: Iterable[tuple[Sample, int, int]]) -> Iterator[pa.Table]:
+    """Samples of latent tars, each with the numbers of its source and its entry."""
+    rest = iter(samples)
+    while batch := list(itertools.islice(rest, TABLE_ROWS)):
+        found = [sample.extra.pop(FOUND, None) for sample, _, _ in batch]
+        rows = [from_sample(*one) for one in batch]
+        for row, said in zip(rows, found, strict=True):
+            if said:
+                row.n_frames, row.duration_s = Found(*said).frames, Found(*said).seconds
+        table = to_table(rows)
+        for field, column in zip(
+            FOUND_SCHEMA, zip(*(said or _NOTHING for said in found), strict=True), strict=True
+        ):
+            table = table.append_column(field, pa.array(column, field.type))
+        yield table
+
+
+def read_members(members: Sequence[Member]) -> Iterator[tuple[Member, np.ndarray | Drop]]:
+    """Each latent once, in the order in which they lie."""
+    for tar, group in itertools.groupby(sorted(set(members)), operator.itemgetter(0)):
+        with blobs.open_file(tar, 0) as file:
+            for member in group:
+                file.seek(member.offset)
+                if len(content := file.read(member.size)) < member.size:
+                    raise changed(tar)
+                try:
+                    yield member, read_latent(content, member.frames, member.name)
+                except Rejected as rejected:
+                    yield member, rejected.drop
+
+
+def inspect(members: Sequence[Member], device: str) -> dict[Member, str | Drop]:
+    return {member: got if isinstance(got, Drop) else digest(got) for member, got in read_members(members)}
+
+
+def digest(latent: np.ndarray) -> str:
+    return xxhash.xxh3_128_hexdigest(latent.data)
+
+
+def changed(tar: str) -> SpeechAssetsError:
+    return SpeechAssetsError(f"{tar} changed during the build; build again to take it as it is now.")
+
+
+def empty_table() -> pa.Table:
+    return pa.unify_schemas([SCHEMA, FOUND_SCHEMA]).empty_table()
