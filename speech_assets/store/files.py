@@ -54,11 +54,20 @@ def size(path: Path) -> int | None:
         return None
 
 
-def list_folder(folder: Path) -> list[Path]:
+def children(folder: Path) -> list[Path]:
+    """Nothing, if there is no such folder."""
     try:
-        return sorted(path for path in folder.iterdir() if not path.name.startswith(UNFINISHED))
+        if is_local(folder):
+            return sorted(folder.iterdir())
+        remote = cast(Any, folder)  # whose `iterdir` takes a refused or failed request for an absent folder
+        listed = {name.rstrip("/") for name in remote.fs.ls(remote.path, detail=False)}
+        return sorted(folder / name.rpartition("/")[2] for name in listed - {remote.path.rstrip("/")})
     except FileNotFoundError:
         return []
+
+
+def list_folder(folder: Path) -> list[Path]:
+    return [path for path in children(folder) if not path.name.startswith(UNFINISHED)]
 
 
 def walk(folder: Path) -> Iterator[tuple[str, Path]]:
