@@ -106,7 +106,7 @@ def stacks(draw):
     return layers
 
 
-POINTS = [*toom_cook.candidates(2, "float32"), *toom_cook.candidates(7, "float32")]
+POINTS = [toom_cook.accurate_points(*case) for case in ((2, "float32"), (7, "float32"), (7, "bfloat16"))]
 lengths = st.integers(1, 30) | st.integers(31, 1500)
 
 

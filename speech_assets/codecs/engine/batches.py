@@ -74,6 +74,7 @@ class BatchedNetwork:
         """The most input steps, padding included, in one batch."""
         self.shares_batches = not on_cpu
         """Company gains a CPU nothing, and could change a clip's last bits."""
+        self._uploads = torch.cuda.Stream(self._device) if self._device.type == "cuda" else None
 
     def __call__(self, clips: Sequence[Tensor]) -> list[Tensor]:
         while True:
@@ -127,10 +128,17 @@ class BatchedNetwork:
         return batches
 
     def _stacked(self, inputs: Sequence[Tensor]) -> Tensor:
-        """From pinned memory, the copy to a GPU is queued behind the last batch and the CPU carries on."""
-        pinned = self._device.type == "cuda" and inputs[0].is_cpu
+        """A copy from pinned memory, on a stream of its own, overlaps the GPU's work on the last batch."""
+        uploads = self._uploads if inputs[0].is_cpu else None
+        pinned = uploads is not None
         length, channels = inputs[0].shape
         batch = torch.zeros(len(inputs), channels, length, device=inputs[0].device, pin_memory=pinned)
         for row, steps in zip(batch, inputs, strict=True):
             row[:, : len(steps)] = steps.T
-        return batch.to(self._device, non_blocking=pinned).to(self._dtype)
+        if uploads is not None:
+            computing = torch.cuda.current_stream(self._device)
+            with torch.cuda.stream(uploads):
+                batch = batch.to(self._device, non_blocking=True)
+            computing.wait_stream(uploads)
+            batch.record_stream(computing)
+        return batch.to(self._device, self._dtype)

@@ -20,7 +20,7 @@ TILE_ROWS = 54
 
 
 class Scratch:
-    """Memory for what lives only while one tile is computed. The stages share it, so it stays in the cache."""
+    """Memory for what lives only while one tile is computed. Stages share it, so it stays in the cache."""
 
     def __init__(self) -> None:
         self._memory: dict[str, np.ndarray] = {}
@@ -132,7 +132,7 @@ def round_up(number: int, multiple: int) -> int:
 
 
 def _by_row(matrices: np.ndarray, phases: int, width: int) -> np.ndarray:
-    """(matrices, rows, depth) as (blocks, phases, steps, width), whose steps lie across or within matrices."""
+    """(matrices, rows, depth) as (blocks, phases, steps, width), with steps across or within matrices."""
     return matrices.swapaxes(0, 1).reshape(matrices.shape[1] // phases, phases, -1, width, copy=False)
 
 

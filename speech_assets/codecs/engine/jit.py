@@ -192,7 +192,7 @@ Place = tuple[Index | int, ...]
 
 
 class Array:
-    """A numpy array whose last axis is contiguous. An item is the vector that starts there. Nothing is checked."""
+    """An array whose last axis is contiguous. An item is the vector that starts there, unchecked."""
 
     def __init__(self, trace: Trace, dtype: np.dtype, n_axes: int, numbers: Iterator[Index]) -> None:
         self._trace, self._dtype, self._start = trace, dtype, next(numbers)
@@ -252,7 +252,7 @@ def _compiled(
     trace = Trace(builder, target.lanes)
     pointers = (builder.gep(function.args[0], [_INDEX(position)]) for position in itertools.count())
     numbers = (Index(builder, builder.load(pointer)) for pointer in pointers)
-    kernel(trace, *[Array(trace, *kind, numbers) for kind in kinds], **dict(settings))
+    kernel(trace, *[Array(trace, dtype, n_axes, numbers) for dtype, n_axes in kinds], **dict(settings))
     builder.ret_void()
 
     binding.initialize_native_target()

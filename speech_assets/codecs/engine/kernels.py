@@ -52,9 +52,9 @@ def transform(
     after: Activation | None = None,
     precision: Precision = "float32",
 ) -> Call:
-    """Over (blocks, phases, steps, channels): an activation before or after matrices applied in turn to steps.
+    """Over (blocks, phases, steps, channels): matrices applied in turn along the steps.
 
-    The result is rounded to `precision`.
+    One activation may come before or after them. The result is rounded to `precision`.
     """
     blocks, phases, _, width = source.shape
     applied = before or after
@@ -128,7 +128,7 @@ class Product:
         self._shape = count, weight.shape[1]
 
     def __call__(self, rows: np.ndarray, result: np.ndarray, addend: np.ndarray | None = None) -> list[Call]:
-        """From (matrices, rows, depth) to (matrices, rows, width). `addend` is like `result`, and may be it."""
+        """From (matrices, rows, depth) to (matrices, rows, width). `addend` may be `result` itself."""
         (count, depth), n_rows = self._shape, rows.shape[1]
         rows = rows.view(np.float32)
         _require(rows, count, n_rows, depth)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -69,7 +70,7 @@ class Snake:
     alpha: Tensor
     """(channels,)"""
 
-    @property
+    @cached_property
     def gain(self) -> Tensor:
         """1 / α, kept finite as the makers keep it."""
         return (self.alpha + 1e-9).reciprocal()

@@ -8,7 +8,6 @@ from torch import Tensor
 from speech_assets.codecs.base import Precision
 from speech_assets.codecs.engine.batches import BatchedNetwork
 from speech_assets.codecs.engine.layers import Conv, Layer, Upsample, output_steps, shape_only
-from speech_assets.codecs.engine.tuned import TunedNetwork, grouped
 
 
 class Network:
@@ -19,11 +18,7 @@ class Network:
     ) -> None:
         self._device = device
         self._resizing = [shape_only(layer) for layer in layers if isinstance(layer, Conv | Upsample)]
-        self._run: Callable[[Sequence[Tensor]], list[Tensor]]
-        if device == "cpu" and (groups := grouped(layers)):
-            self._run = TunedNetwork(groups, precision)
-        else:
-            self._run = BatchedNetwork(layers, device, getattr(torch, precision))
+        self._run = _runner(layers, device, precision)
 
     @torch.inference_mode()
     def __call__(self, clips: Sequence[Tensor]) -> list[Tensor]:
@@ -37,3 +32,14 @@ class Network:
     def _nothing(self, clip: Tensor) -> Tensor:
         channels = len(self._resizing[-1].bias) if self._resizing else clip.shape[1]
         return torch.empty(0, channels, device=self._device)
+
+
+def _runner(
+    layers: Sequence[Layer], device: str, precision: Precision
+) -> Callable[[Sequence[Tensor]], list[Tensor]]:
+    if device == "cpu":
+        from speech_assets.codecs.engine import tuned  # a GPU's worker has no need of LLVM
+
+        if groups := tuned.grouped(layers):
+            return tuned.TunedNetwork(groups, precision)
+    return BatchedNetwork(layers, device, getattr(torch, precision))

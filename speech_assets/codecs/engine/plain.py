@@ -1,10 +1,11 @@
 """Runs layers with torch's own operators, on a batch of clips of different lengths."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 
 import torch
 from torch import Tensor
+from torch.cuda import jiterator
 from torch.nn import functional
 
 from speech_assets.codecs.engine.layers import Conv, Elu, Layer, Residual, Snake, Tanh, Upsample
@@ -30,8 +31,8 @@ def run(layers: Sequence[Layer], batch: Tensor, lengths: Sequence[int]) -> tuple
                 batch = full[..., layer.trim[0] : full.shape[2] - layer.trim[1]]
                 lengths = [layer.output_steps(length) for length in lengths]
             case Snake():
-                wave = (batch * layer.alpha[:, None]).sin_().square_()
-                batch = torch.addcmul(batch, wave, layer.gain[:, None])
+                snake = fused_snake() if batch.is_cuda else _snake
+                batch = snake(batch, layer.alpha[:, None], layer.gain[:, None])
             case Elu():
                 batch = functional.elu(batch)
             case Tanh():
@@ -47,6 +48,19 @@ def reflected(steps: Tensor, left: int, right: int) -> Tensor:
     length = steps.shape[1]
     lengthened = functional.pad(steps, (0, max(0, max(left, right) + 1 - length)))
     return functional.pad(lengthened, (left, right), mode="reflect")[:, : left + length + right]
+
+
+@cache
+def fused_snake() -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+    """Snake as one CUDA kernel, which passes over memory once. torch builds it with no compiler installed."""
+    return jiterator._create_jit_fn(
+        "template <typename T> T snake(T x, T alpha, T gain) "
+        "{ T wave = ::sin(alpha * x); return x + gain * (wave * wave); }"
+    )
+
+
+def _snake(batch: Tensor, alpha: Tensor, gain: Tensor) -> Tensor:
+    return torch.addcmul(batch, (batch * alpha).sin_().square_(), gain)
 
 
 def _masked(batch: Tensor, lengths: Sequence[int]) -> Tensor:

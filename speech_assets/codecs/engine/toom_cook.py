@@ -7,7 +7,7 @@ A block of outputs is a polynomial product, which is fixed by its values at enou
 and only the ⊙ mixes channels: one matrix product a point, where the direct way has one a tap and output.
 A real point costs one product. A conjugate pair on the unit circle costs three and counts as two points.
 Real points alone (Winograd's choice) lose accuracy quickly as they grow in number, and the circle alone
-(a DFT) is dear. A few of each need about a quarter of a 7-tap convolution's products.
+(a DFT) is dear. A few of each need 2 products an output for a 7-tap convolution.
 """
 
 import math
@@ -95,28 +95,20 @@ def _matrix(values: np.ndarray) -> Matrix:
     return tuple(map(tuple, values.round(10).tolist()))
 
 
-def candidates(taps: int, precision: Precision) -> tuple[Points, ...]:
-    """Points that are accurate enough. Radii save products but enlarge rounding errors, so only float32
-    gets them: a whole encoder's error is then a few times that of direct convolution."""
-    if precision != "float32":
-        return (Points(2),) if taps < 5 else (Points(14),)
-    return (Points(2), Points(2, (0.5,))) if taps < 5 else (Points(10, (0.41, 0.75)),)
+def accurate_points(taps: int, precision: Precision) -> Points:
+    """Radii save products but enlarge rounding errors, so only long filters in float32 get one. A whole
+    encoder's error is then about twice that of direct convolution."""
+    if taps < 5:
+        return Points(2)
+    return Points(10, (0.55,)) if precision == "float32" else Points(14)
 
 
 def cheapest_points(n_out: int, n_in: int, taps: int, precision: Precision) -> Points | None:
-    """The points with which a convolution takes the least work, or None if the direct way does."""
-
-    def cost(points: Points | None) -> float:
-        """An output step's, in multiply-adds."""
-        if points is None:
-            return n_out * n_in * taps
-        inward = (points.count / 2 + _PASS_COST) * n_in
-        outward = (points.outputs(taps) / 2 + _PASS_COST) * n_out
-        return points.products * (n_in * n_out + inward + outward) / points.outputs(taps)
-
-    fitting = [
-        points
-        for points in candidates(taps, precision)
-        if points.outputs(taps) > 1 and points.products * n_in * n_out <= MOST_WEIGHTS
-    ]
-    return min([None, *fitting], key=cost)
+    """The points for a convolution, or None if the direct way takes less work."""
+    points = accurate_points(taps, precision)
+    if points.products * n_in * n_out > MOST_WEIGHTS:
+        return None
+    outputs = points.outputs(taps)
+    inward, outward = (points.count / 2 + _PASS_COST) * n_in, (outputs / 2 + _PASS_COST) * n_out
+    direct = outputs * taps * n_in * (n_out + _PASS_COST)
+    return points if points.products * (n_in * n_out + inward + outward) < direct else None
