@@ -43,6 +43,13 @@ DATASETS: dict[str, dict[str, Any]] = {
         "preset": "cc3m_dualcodec",
         "source": _source("captions", "cc3m", ", and the pictures are drawn"),
     },
+    "emotions": {
+        "preset": "dacvae_buckets",
+        "source": _source("librispeech", "LibriSpeech", ", and the scores are random numbers"),
+        "scores": f"{CORPORA}/scores.jsonl",
+        "synthetic_scores": True,
+        "max_duration_s": 10,  # the corpus's one long clip would take as long as all the others
+    },
 }
 
 

@@ -42,7 +42,7 @@ def test_a_sample_is_four_adjacent_members_under_a_key_with_no_dot(built):
 
 
 def test_the_codes_are_those_of_the_clip_alone(built):
-    codec = open_release(built.release).model.load("cpu")
+    codec = open_release(built.release).encoder.model.load("cpu")
     clip = decode(Audio(Blob(str(built.corpus.folder / "1.flac"))), 30)
     [codes] = codec.encode([resample(clip, 24_000)])
     members = built.samples()["b%2F2"]
@@ -78,7 +78,8 @@ def test_the_cards_examples_run(built):
 
 def test_the_silence_column_is_what_silence_encodes_to(built):
     stored = json.loads((built.release / "silence.json").read_text())
-    [codes] = open_release(built.release).model.load("cpu").encode([np.zeros(6 * 24_000, np.float32)])
+    codec = open_release(built.release).encoder.model.load("cpu")
+    [codes] = codec.encode([np.zeros(6 * 24_000, np.float32)])
     assert codes[:, 37].tolist() == [stored["semantic"], *stored["acoustic"]]
 
 

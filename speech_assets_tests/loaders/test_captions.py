@@ -57,13 +57,13 @@ def test_ranks_and_workers_repeat_and_lose_nothing(built, n_workers):
 
 
 def test_the_grid_and_the_images_transform_can_be_chosen(built):
-    captions = SpokenCaptions(built.release, frames=241, transform=lambda image: image.size)
+    captions = open_release(built.release).iterable(frames=241, transform=lambda image: image.size)
     assert {(len(sample["mask"]), sample["image"]) for sample in captions} == {(241, (256, 256))}
     assert captions.skipped == 0
 
 
 def test_mistakes_are_named(built, bench):
-    with pytest.raises(SpeechAssetsError, match="has no split `test`; it has train"):
+    with pytest.raises(SpeechAssetsError, match="has no split `test`; .*train"):
         SpokenCaptions(built.release, "test")
     bench.corpus.fill(1)
     bench.build()

@@ -67,7 +67,7 @@ def test_real_captions_become_speech_that_whisper_hears_under_the_same_key(album
         [blob] = speech_cache(album.dataset()).locate([ledger[key]["speech_key"]]).values()
         clip = speech[sample["txt"]] = decode(Audio(blob), 30)
         assert check.verdict(sample["txt"], check.hear(clip, "cpu")) is None
-        [codes] = release.model.load("cpu").encode([resample(clip, 24_000)])
+        [codes] = release.encoder.model.load("cpu").encode([resample(clip, 24_000)])
         drawn = Image.open(io.BytesIO(picture([row[0] for row in rows].index(sample["txt"]))))
         for read in (sample, loaded[key]):
             assert np.array_equal(release.codes(read), codes)
