@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow.parquet as pq
 import yaml
 
-from speech_assets import scaffold
+from speech_assets import open_release, scaffold
 from speech_assets.audio.waveform import Waveform
 from speech_assets.audio.write import to_flac
 from speech_assets.project import Project
 from speech_assets.stages.build import build
 from speech_assets.stages.dataset import Dataset
+from speech_assets.store.files import checksum
 
 GPT2 = "openai-community/gpt2"
 
@@ -72,6 +73,8 @@ class Corpus:
 class Workbench:
     """A project with one dataset."""
 
+    data_dir = "data"
+
     def __init__(self, folder, name="speech", **recipe):
         self.folder, self.name, self.recipe = Path(folder), name, {}
         scaffold.write_dagster_files(self.folder)
@@ -81,7 +84,7 @@ class Workbench:
     def set(self, **settings):
         self.recipe |= json.loads(json.dumps(settings, default=str))
         (self.folder / "speech_assets.yaml").write_text(
-            yaml.safe_dump({"datasets": {self.name: self.recipe}})
+            yaml.safe_dump({"data_dir": self.data_dir, "datasets": {self.name: self.recipe}})
         )
         return self
 
@@ -125,6 +128,19 @@ class Workbench:
     def cli(self, *arguments):
         """The command in this process, which spares it the imports: (status, stdout, stderr)."""
         return run_in_process("-C", self.folder, *arguments)
+
+
+def assert_whole(store):
+    """The latest release opens, its files have their checksums, and its ledger is there. Gives its id."""
+    release = open_release(str(store.folder))
+    assert release.id == store.latest()
+    for name, file in release.manifest.files.items():
+        assert checksum(release.path / name) == file.sha256, name
+    assert release.record(min(release.manifest.shards), 0)
+    assert store.provenance(release.id)
+    with store.ledger_path(release.id).open("rb") as ledger:
+        assert len(pq.read_table(ledger)) == release.manifest.inputs
+    return release.id
 
 
 def run_in_process(*arguments):

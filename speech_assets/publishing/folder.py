@@ -90,10 +90,9 @@ def _switch(target: Path, manifest: Manifest, staged: Mapping[str, Path], stale:
 
 def _clear(staging: Path) -> None:
     """Removes the records, and uploads for a release that was never switched to."""
-    with contextlib.suppress(FileNotFoundError):
-        for path in list(staging.iterdir()):
-            if path.name.startswith(files.UNFINISHED) or _is_digest(path.name.removesuffix(".json")):
-                path.unlink(missing_ok=True)
+    for path in files.children(staging):
+        if path.name.startswith(files.UNFINISHED) or _is_digest(path.name.removesuffix(".json")):
+            path.unlink(missing_ok=True)
     if files.is_local(staging):
         with contextlib.suppress(OSError):
             staging.rmdir()
