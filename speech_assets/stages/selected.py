@@ -100,7 +100,7 @@ def select(dataset: Dataset, scan: Scan) -> Selection:
             layout_of(dataset.format_class).place(dataset, db)
             legend = layout_of(dataset.format_class).legend(dataset)
             ledger = work.add(lambda path: _write_ledger(db, work.verified(scan.origins), path, legend))
-            places = work.add(lambda path: _copy(db, 'FROM places ORDER BY file, "row"', path))
+            places = work.add(lambda path: copy_to_parquet(db, 'FROM places ORDER BY file, "row"', path))
             shards = db.execute("""
                 SELECT file, any_value(split), count(*), md5(string_agg(md5(content), '' ORDER BY "row"))
                 FROM places GROUP BY file ORDER BY file
@@ -231,9 +231,9 @@ def _write_ledger(db: duckdb.DuckDBPyConnection, origins: Path, path: Path, lege
             ON origins.partition = parts.partition AND origins.entry = inputs.entry
         ORDER BY inputs.id, place.file IS NULL, inputs.part, inputs.position
     """
-    _copy(db, query, path, f", KV_METADATA {{legend: {sql.quote(legend)}}}" if legend else "")
+    copy_to_parquet(db, query, path, f", KV_METADATA {{legend: {sql.quote(legend)}}}" if legend else "")
 
 
-def _copy(db: duckdb.DuckDBPyConnection, query: str, path: Path, more: str = "") -> None:
+def copy_to_parquet(db: duckdb.DuckDBPyConnection, query: str, path: Path, more: str = "") -> None:
     options = f"FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 32768{more}"
     db.execute(f"COPY ({query}) TO {sql.quote(path)} ({options})")

@@ -41,9 +41,12 @@ def quote(text: object) -> str:
 
 def parquet(*paths: Path) -> str:
     """The table of these files' rows. A path is never taken for a pattern or for Hive partitions."""
-    literal = str.maketrans({"*": "[*]", "?": "[?]", "[": "[[]"})
-    names = ", ".join(quote(str(path).translate(literal)) for path in paths)
-    return f"read_parquet([{names}], hive_partitioning = false)"
+    return f"read_parquet([{', '.join(map(pattern, paths))}], hive_partitioning = false)"
+
+
+def pattern(path: Path) -> str:
+    """The literal that matches this path alone."""
+    return quote(str(path).translate(str.maketrans({"*": "[*]", "?": "[?]", "[": "[[]"})))
 
 
 def records(db: duckdb.DuckDBPyConnection, query: str) -> list[dict[str, Any]]:
