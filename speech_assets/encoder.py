@@ -100,7 +100,7 @@ def _checked(number: int, clip: Any, rate: int | None) -> Waveform:
         raise SpeechAssetsError(f"Clip {number} is an array, so `encode` needs its `sample_rate`.")
     if samples.ndim != 1 or samples.dtype.kind != "f":
         raise SpeechAssetsError(
-            f"Clip {number} is {samples.dtype} of shape {samples.shape}, and must be mono floats from -1 to 1."
+            f"Clip {number} is {samples.dtype} of shape {samples.shape}, not mono floats from -1 to 1."
         )
     if not np.isfinite(samples).all():
         raise SpeechAssetsError(f"Clip {number} holds NaN or infinite samples.")

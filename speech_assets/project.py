@@ -25,6 +25,7 @@ RECIPE_FILE = "speech_assets.yaml"
 PROJECT_VARIABLE = "SPEECH_ASSETS_PROJECT"
 STATE_VARIABLE = "SPEECH_ASSETS_STATE"
 LARGEST_RECIPE_BYTES = 1 << 20
+MOST_RECIPE_VALUES = 1_000_000
 DATASET_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 
 S = TypeVar("S", bound=Settings)
@@ -106,6 +107,8 @@ class Project:
         try:
             loader = _Loader(self.file.read_bytes())
             tree = loader.get_single_node()
+            if tree and _count_values(tree, {}) > MOST_RECIPE_VALUES:
+                raise ValueError(f"its aliases make more than the limit of {MOST_RECIPE_VALUES:,} values")
             return tree, loader.construct_document(tree) if tree else {}
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -141,6 +144,15 @@ class Project:
         where = f" {'.'.join(found)}:" if found else ""
         end = "" if message.endswith((".", "?")) else "."
         return SpeechAssetsError(f"{self.file}:{line + 1}:{where} {message}{end}")
+
+
+def _count_values(node: yaml.Node, counted: dict[yaml.Node, int]) -> int:
+    """With each alias written out, as checking the settings would."""
+    if node not in counted:
+        inner = [] if isinstance(node, yaml.ScalarNode) else node.value
+        parts = [part for pair in inner for part in pair] if isinstance(node, yaml.MappingNode) else inner
+        counted[node] = 1 + sum(_count_values(part, counted) for part in parts)
+    return counted[node]
 
 
 class _Loader(yaml.SafeLoader):

@@ -12,6 +12,7 @@ from speech_assets.cli import (
     decode,
     demo,
     diff,
+    estimate,
     lineage,
     projects,
     push,
@@ -38,6 +39,7 @@ for command in (
     audit.audit,
     upkeep.verify,
     upkeep.gc,
+    estimate.estimate,
 ):
     app.command()(command)
 

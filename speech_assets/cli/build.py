@@ -9,6 +9,8 @@ from speech_assets.errors import EXPLAINED
 from speech_assets.wording import duration, terminal_text
 
 if TYPE_CHECKING:
+    from rich.table import Table
+
     from speech_assets.project import Project
     from speech_assets.stages.build import Built
 
@@ -54,21 +56,25 @@ def build_all(project: "Project", names: list[str], as_json: bool, limit: int | 
         raise typer.Exit(1)
 
 
-def _summarize(name: str, built: "Built", loading: str) -> None:
+def outcomes(inputs: int, kept: int, kept_hours: float, dropped: dict[str, int]) -> "Table":
     from rich import box
     from rich.table import Column, Table
 
     from speech_assets.reasons import REASONS
 
+    table = Table("Outcome", Column("Samples", justify="right"), "", box=box.SIMPLE_HEAD)
+    table.add_row("kept", f"{kept:,}", duration(kept_hours), style="green")
+    for reason, count in dropped.items():
+        table.add_row(reason, f"{count:,}", REASONS.get(reason, ""))
+    table.add_row("inputs", f"{inputs:,}", "", style="bold")
+    return table
+
+
+def _summarize(name: str, built: "Built", loading: str) -> None:
     out = console()
     state = "has the trial" if built.trial else "published" if built.changed else "is unchanged:"
     out.print(f"\n{name} {state} release {built.release} ({built.encoded:,} clips encoded now)", style="bold")
-    table = Table("Outcome", Column("Samples", justify="right"), "", box=box.SIMPLE_HEAD)
-    table.add_row("kept", f"{built.kept:,}", duration(built.hours), style="green")
-    for reason, count in built.dropped.items():
-        table.add_row(reason, f"{count:,}", REASONS.get(reason, ""))
-    table.add_row("inputs", f"{built.inputs:,}", "", style="bold")
-    out.print(table)
+    out.print(outcomes(built.inputs, built.kept, built.hours, built.dropped))
     for warning in built.warnings:
         out.print(terminal_text(f"Warning: {warning}."), style="yellow")
     if built.rehearsal:

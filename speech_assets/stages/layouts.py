@@ -1,7 +1,9 @@
 """How a format's samples get from `raw_audio` into shards."""
 
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import duckdb
@@ -10,7 +12,7 @@ import pyarrow as pa
 
 from speech_assets.formats.base import Format
 from speech_assets.registry import Registry
-from speech_assets.rows import read_tables
+from speech_assets.rows import Row, read_tables
 from speech_assets.stages.dataset import Dataset
 from speech_assets.stages.encoded import Encoded
 from speech_assets.stages.partitioned import Stage
@@ -23,7 +25,10 @@ from speech_assets.store.work import Stored
 LAYOUTS = Registry(
     "layout",
     "speech_assets.layouts",
-    {"splits": "speech_assets.stages.layouts:Splits", "buckets": "speech_assets.stages.buckets.layout:Buckets"},
+    {
+        "splits": "speech_assets.stages.layouts:Splits",
+        "buckets": "speech_assets.stages.buckets.layout:Buckets",
+    },
 )
 
 
@@ -42,6 +47,10 @@ class Layout(ABC):
     def caches(self, dataset: Dataset) -> list[Cache]:
         """Those of its own stages."""
         return []
+
+    @abstractmethod
+    def footprint(self, dataset: Dataset, rows: Sequence[Row], times: float) -> float:
+        """The bytes of cache, work and release for so many times these rows, which are not yet encoded."""
 
     @abstractmethod
     def place(self, dataset: Dataset, db: duckdb.DuckDBPyConnection) -> None:
@@ -63,6 +72,16 @@ class Splits(Layout):
     """A shard for each split of each partition, so that a change to a partition touches no other shard."""
 
     stages = (RawAudio(), Encoded(), Tokenized())
+
+    def footprint(self, dataset: Dataset, rows: Sequence[Row], times: float) -> float:
+        """Random codes stand in for real ones. Codes are kept twice, and so are the records made of them."""
+        draws, sizes = np.random.default_rng(0), np.array(dataset.spec.codebook_sizes, np.int16)[:, None]
+        codes = [draws.integers(sizes, size=(len(sizes), row.n_frames or 0), dtype=np.int16) for row in rows]
+        with tempfile.TemporaryDirectory(prefix="speech-assets-") as scratch:
+            dataset.format.write_shard(
+                shard := Path(scratch, "shard"), [dataset.format.tokenize(rows, codes)]
+            )
+            return 2 * times * (shard.stat().st_size + sum(array.nbytes for array in codes))
 
     def place(self, dataset: Dataset, db: duckdb.DuckDBPyConnection) -> None:
         # A partition's key is hashed because it is made from a sample's id, which may name the speaker.

@@ -39,7 +39,11 @@ Encode = Callable[[Sequence[Row]], dict[str, bytes]]
 def wanted(dataset: Dataset) -> bool:
     """A local checkpoint may be meant to be half trained, so only the Hub's are proven unasked."""
     weights, chosen = dataset.model.weights, dataset.recipe.prove_weights
-    return bool(weights.files) and not weights.untrained and (weights.origin != LOCAL if chosen is None else chosen)
+    return (
+        bool(weights.files)
+        and not weights.untrained
+        and (weights.origin != LOCAL if chosen is None else chosen)
+    )
 
 
 def proof_cache(dataset: Dataset) -> Cache:

@@ -42,6 +42,17 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     stamp: str | None
     image_stamp: str | None = None
 
+    @classmethod
+    def of(cls, source: int, sample: Sample, stamp: Callable[[str], str | None] = blobs.stamp) -> "Entry":
+        audio, image = (None, None) if sample.drop else (sample.audio, sample.image)
+        return cls(
+            source,
+            sample,
+            None,
+            stamp(audio.blob.path) if audio else None,
+            stamp(image.path) if image else None,
+        )
+
 
 class Partition(msgspec.Struct, frozen=True):
     key: str
@@ -141,7 +152,7 @@ def _list(dataset: Dataset, tally: Counter[str]) -> Iterator[tuple[str, int, str
                 continue
             origin, found.origin = _valid(found.origin), ""
             try:
-                entry = encode(_entry(number, found, stamp))
+                entry = encode(Entry.of(number, found, stamp))
             except (UnicodeEncodeError, OverflowError):
                 detail = "The sample's name, text or columns hold bytes that are not UTF-8, or a vast number."
                 found = Sample(_valid(found.id), "", drop=Drop("bad_row", detail))
@@ -158,13 +169,6 @@ def _list(dataset: Dataset, tally: Counter[str]) -> Iterator[tuple[str, int, str
 def _first(source: sources.Source, limit: int) -> Iterator[Sample]:
     unpacked = (source.unpack(found) if isinstance(found, Archive) else [found] for found in source.scan())
     return itertools.islice(itertools.chain.from_iterable(unpacked), limit)
-
-
-def _entry(source: int, sample: Sample, stamp: Callable[[str], str | None]) -> Entry:
-    audio, image = (None, None) if sample.drop else (sample.audio, sample.image)
-    return Entry(
-        source, sample, None, stamp(audio.blob.path) if audio else None, stamp(image.path) if image else None
-    )
 
 
 def _valid(text: str) -> str:

@@ -1,1 +1,1 @@
-"""Looking after a project: what a build will cost, whether a release is whole, and what can go."""
+"""Looking after a project: whether a release is whole, and what can go."""

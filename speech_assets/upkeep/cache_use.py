@@ -24,7 +24,9 @@ def clips_in(db: duckdb.DuckDBPyConnection, ledgers: Sequence[Path], condition: 
     found = [
         db.execute(f"""
             SELECT DISTINCT ('0x' || hash[:{DIGITS}])::BIGINT AS number
-            FROM (SELECT unnest([audio_hash, speech_key]) AS hash FROM {sql.parquet(ledger)} WHERE {condition})
+            FROM (
+                SELECT unnest([audio_hash, speech_key]) AS hash FROM {sql.parquet(ledger)} WHERE {condition}
+            )
             WHERE hash IS NOT NULL
         """).fetchnumpy()["number"]
         for ledger in ledgers

@@ -138,7 +138,7 @@ class _Search:
             if release in newest_first[:1]:
                 if holds_opt_outs:
                     self.garbage.notes.append(
-                        f"The latest release of `{store.name}` holds samples that have opted out; build it again."
+                        f"The latest release of `{store.name}` holds opt-outs; build it again."
                     )
             elif holds_opt_outs or release not in newest_first[:keep]:
                 why = (
@@ -190,7 +190,7 @@ class _Search:
         self.garbage.notes.append(f"{why}, so the whole cache stays.")
 
     def _discard(self, path: Path) -> bool:
-        """Marks a path to go, unless a recipe reads from it: one dataset's release may be another's source."""
+        """Marks a path to go, unless a recipe reads from it, as it may from another dataset's release."""
         place = _place(str(path))
         if any(location.startswith(place) or place.startswith(location) for location in self.inputs):
             self.garbage.notes.append(f"{path} stays, since the recipe reads from it.")

@@ -70,7 +70,10 @@ def test_the_nemo_manifest_is_re_rooted_and_stops_at_the_fault_gate(bench, share
     source = {"kind": "manifest", "path": shared_data / "manifests/nemo/val_manifest.json"}
     with pytest.raises(SpeechAssetsError, match="reroot"):
         bench.set(source=source).build()
-    bench.set(source={**source, "reroot": {NEMO_PREFIX: shared_data / "manifests/nemo"}}, max_tokens=8192)
+    bench.set(
+        source={**source, "reroot": {"/home/cloud-user/Downloads/ASR": shared_data / "manifests/nemo"}},
+        max_tokens=8192,
+    )
     with pytest.raises(SpeechAssetsError, match="52 of 57 inputs were lost to faults"):
         bench.build()
     manifest = bench.set(gates={"max_fault_share": 1}).build()
