@@ -12,7 +12,7 @@ from speech_assets.formats import card, suites
 from speech_assets.formats.base import Expectation, Format
 from speech_assets.formats.suites import CheckResult
 from speech_assets.lineage.statistics import Statistics, statistics
-from speech_assets.stages import gates, opt_outs, precision, screening, selected
+from speech_assets.stages import gates, opt_outs, partitioned, precision, screening, selected
 from speech_assets.stages.clips import speech_cache
 from speech_assets.stages.dataset import Dataset
 from speech_assets.stages.encoded import encode_waveform, encoding_cache
@@ -88,7 +88,8 @@ def _publish(dataset: Dataset, scan: Scan) -> Publication:
     work, store = dataset.work, dataset.store
     selection = selected.select(dataset, scan)
     ledger = work.verified(selection.ledger)
-    suites.require(gates.check_gates(dataset, scan, selection))
+    passed = gates.check_gates(dataset, scan, selection)
+    suites.require(passed)
     stored, results = write_shards(dataset, selection)
     figures = statistics(ledger)
     results += [_accounting(selection, figures), _overlap(figures), opt_outs.check(dataset.recipe, ledger)]
@@ -108,11 +109,19 @@ def _publish(dataset: Dataset, scan: Scan) -> Publication:
     manifest = msgspec.structs.replace(manifest, files=dict(sorted(listed.items())))
 
     store.assemble(manifest, {name: work.path(stored[name]) for name in _damaged_files(dataset, manifest)})
-    store.attach_lineage(manifest.id, ledger, _provenance(dataset, selection, results))
+    every_check = [*_partition_checks(dataset, scan), *passed, *results]
+    store.attach_lineage(manifest.id, ledger, _provenance(dataset, selection, every_check))
     store.promote(manifest.id)
     publication = Publication(manifest, results)
     work.record("published", _fingerprint(dataset, selection), publication)
     return publication
+
+
+def _partition_checks(dataset: Dataset, scan: Scan) -> list[CheckResult]:
+    """Those that the shards do not undergo again."""
+    stages = layout_of(dataset.format_class).stages
+    outputs = (output for p in scan.partitions for output in partitioned.outputs(dataset, stages, p))
+    return suites.merge(c for output in outputs for c in output.checks if c.name not in dataset.format.checks)
 
 
 def _models(dataset: Dataset) -> dict[str, str]:

@@ -157,6 +157,7 @@ def _load(db: duckdb.DuckDBPyConnection, dataset: Dataset, scan: Scan, stored: S
         INSERT INTO parts VALUES {parts};
         CREATE VIEW inputs AS
             SELECT * REPLACE (coalesce(split, {split_by_speaker(dataset.recipe)}) AS split),
+                split IS NOT NULL AS own_split,
                 file_index::INTEGER AS part, file_row_number::INTEGER AS position
             FROM {sql.parquet(*map(dataset.work.path, stored))};
         CREATE TABLE verdicts (
@@ -212,6 +213,7 @@ def _write_ledger(db: duckdb.DuckDBPyConnection, origins: Path, path: Path, lege
     columns["origin"] = "coalesce(inputs.origin, origins.origin)"
     columns["stage"] = "CASE WHEN verdicts.reason IS NULL THEN inputs.stage ELSE 'selected' END"
     columns |= {
+        "own_split": "inputs.own_split",
         "partition": "parts.partition",
         "file": "place.file",
         "row": 'place."row"',
