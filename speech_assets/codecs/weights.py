@@ -10,6 +10,7 @@ from speech_assets.codecs.base import CodecConfig, Weights
 from speech_assets.errors import SpeechAssetsError
 
 UNTRAINED = Weights(files=(), origin="untrained")
+LARGEST_CONFIG_BYTES = 16 << 20
 LOCAL = "local checkpoint"
 PRE_ENCODED = "pre-encoded"
 """The origin of the weights where a corpus came as latents, so that no model was run."""
@@ -64,6 +65,7 @@ def locate_weights(choice: str, published: HubModel, layouts: Sequence[Sequence[
 def download(model: HubModel, layouts: Sequence[Sequence[str]]) -> Weights:
     """A repository's files, from the cache if they are there, so that a branch stays at its first commit."""
     from huggingface_hub import try_to_load_from_cache
+    from huggingface_hub.errors import LocalEntryNotFoundError
 
     try:
         for layout in layouts:
@@ -74,11 +76,13 @@ def download(model: HubModel, layouts: Sequence[Sequence[str]]) -> Weights:
     except SpeechAssetsError:
         raise
     except Exception as error:  # the Hub's client raises its own, its HTTP library's and the system's errors
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+        # This error of the client's blames the connection whatever its cause, a refusal included.
+        fault = (error.__cause__ or error) if isinstance(error, LocalEntryNotFoundError) else error
+        cause = (str(fault).strip() or type(fault).__name__).splitlines()[0].rstrip(".")
         raise SpeechAssetsError(
             f"Cannot get the weights {model.repo}@{model.revision} from the Hugging Face Hub ({cause}): "
             "check the name and your access, or set `weights` to a local checkpoint or to `untrained`."
-        ) from error
+        ) from fault
 
 
 def cause_of(error: SpeechAssetsError) -> str:
@@ -88,9 +92,11 @@ def cause_of(error: SpeechAssetsError) -> str:
 
 def read_config(file: str) -> dict[str, Any]:
     """A model's `config.json`."""
+    if Path(file).stat().st_size > LARGEST_CONFIG_BYTES:
+        raise SpeechAssetsError(f"{file} is larger than the limit of {LARGEST_CONFIG_BYTES:,} bytes.")
     try:
         config = json.loads(Path(file).read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise SpeechAssetsError(f"{file} is not valid JSON: {error}.") from error
     if not isinstance(config, dict):
         raise SpeechAssetsError(f"{file} does not hold a model's configuration.")

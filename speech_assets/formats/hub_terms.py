@@ -16,7 +16,7 @@ LICENSES = re.compile(
 
 
 def hub_license(name: str) -> str:
-    """`CC BY-SA 4.0` is `cc-by-sa-4.0`. What the Hub has no id for is `other`, and the card's text names it."""
+    """`CC BY-SA 4.0` is `cc-by-sa-4.0`. One that the Hub has no id for is `other`."""
     spelt = re.sub(r"[\s_-]+", "-", name.strip().lower())
     spelt = "cc0-1.0" if spelt in ("cc0", "cc-0") else spelt
     return spelt if LICENSES.fullmatch(spelt) else "other"

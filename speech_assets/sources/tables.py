@@ -16,6 +16,8 @@ from speech_assets.sources.rows import MAX_NESTING, Columns, Row
 __all__ = ["Columns", "DamagedTable", "Dialect", "Row", "read_table"]
 
 MAX_JSON_ARRAY_CHARS = 1 << 28
+MAX_ROW_GROUP_BYTES = 16 << 30
+"""A worker holds a row group's audio whole."""
 JSON_ENDINGS = tuple(f".{name}{gz}" for name in ("jsonl", "json", "ndjson") for gz in ("", ".gz"))
 TABLE_ENDINGS = (*JSON_ENDINGS, ".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
 _SURVEYED_RECORDS = 100
@@ -69,7 +71,12 @@ def open_parquet(path: str) -> Iterator[Any]:
 
     try:
         with open_file(path) as file:
-            yield pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
+            table = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
+            groups = map(table.metadata.row_group, range(table.num_row_groups))
+            if any(group.total_byte_size > MAX_ROW_GROUP_BYTES for group in groups):
+                limit = f"the limit of {MAX_ROW_GROUP_BYTES:,} bytes"
+                raise SpeechAssetsError(f"{path} has a row group over {limit}; save it with smaller ones.")
+            yield table
     except FileNotFoundError:
         raise SpeechAssetsError(f"There is no file at {path}.") from None
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
