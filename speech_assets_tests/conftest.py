@@ -75,3 +75,9 @@ def album(tmp_path, dualcodec_weights):
     from speech_assets_tests.albums import Album
 
     return Album(tmp_path / "project", dualcodec_weights)
+
+
+@pytest.fixture
+def make_plain_bench(make_encodec_bench):
+    """A project that needs no tokenizer, and keeps tones that trimming would not take for speech."""
+    return lambda **settings: make_encodec_bench(trim=False, **settings)
