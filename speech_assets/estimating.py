@@ -25,7 +25,7 @@ SURVEYED = 4000
 SURVEY_S = 30.0
 TIMED_S = 5.0
 RUNS_IN_AN_IMPORT = 1.5
-"""How many of Dagster's runs, with their checks, take as long as importing it. The import gauges the machine."""
+"""How many of Dagster's runs take as long as importing it, which gauges the machine."""
 
 Weighted = Sequence[tuple[Row, float]]
 

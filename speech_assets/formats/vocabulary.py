@@ -66,8 +66,9 @@ class Vocabulary:
         """The tokenizer with no added token at all, so that text which spells one stays text."""
         from tokenizers import Tokenizer
 
+        content = json.dumps({**self._base, "added_tokens": []})
         try:
-            return Tokenizer.from_str(json.dumps({**self._base, "added_tokens": []}))
+            return Tokenizer.from_str(content)
         except Exception as error:  # the library raises nothing narrower
             raise SpeechAssetsError(f"{self.files[0]} is not a tokenizer: {error}.") from None
 
