@@ -22,6 +22,7 @@ MOST_ATTEMPTS = 3
 """A partition that has outlived this many workers is more likely their end than their bad luck."""
 MOST_IN_FLIGHT = 1000
 POLL_S = 0.5
+TERSE = {"loggers": {"console": {"config": {"log_level": "INFO"}}}}
 
 
 def is_cluster(instance: dg.DagsterInstance) -> bool:
@@ -52,7 +53,7 @@ def run_partitions(
                 partition = waiting.popleft()
                 attempts[partition.key] += 1
                 tags = {**job.tags, ATTENDED_TAG: dataset.name, "dagster/partition": partition.key}
-                run = instance.create_run_for_job(job, tags=tags, job_code_origin=origin)
+                run = instance.create_run_for_job(job, run_config=TERSE, tags=tags, job_code_origin=origin)
                 flying[run.run_id] = partition
                 instance.launch_run(run.run_id, None)  # type: ignore[arg-type]  # Celery needs no workspace
             time.sleep(POLL_S)

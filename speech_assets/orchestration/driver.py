@@ -5,31 +5,17 @@ import os
 from collections.abc import Callable, Iterator
 
 import dagster as dg
-import msgspec
 
 from speech_assets.errors import SpeechAssetsError, explaining
 from speech_assets.orchestration import cluster, refresh
 from speech_assets.orchestration.assets import ATTENDED_TAG
 from speech_assets.orchestration.graph import definitions
 from speech_assets.project import Project
+from speech_assets.stages.build import Built, summary
 from speech_assets.stages.dataset import Dataset
 from speech_assets.stages.scan import Partition, Scan, last_scan
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-
-
-class Built(msgspec.Struct, frozen=True):
-    release: str
-    path: str
-    inputs: int
-    kept: int
-    dropped: dict[str, int]
-    encoded: int
-    """How many clips went through the codec in this build."""
-    hours: float
-    rehearsal: bool
-    changed: bool
-    """Whether the latest release is another than before."""
 
 
 @contextlib.contextmanager
@@ -40,8 +26,22 @@ def open_instance(project: Project) -> Iterator[dg.DagsterInstance]:
         from speech_assets.scaffold import write_dagster_files
 
         write_dagster_files(project.folder)
-    with contextlib.chdir(project.folder), dg.DagsterInstance.from_config(home) as instance:
+    with contextlib.chdir(project.folder), _load_instance(home) as instance:
         yield instance
+
+
+def _load_instance(home: str) -> dg.DagsterInstance:
+    try:
+        return dg.DagsterInstance.from_config(home)
+    except dg.DagsterInvalidConfigError as error:
+        reasons = " ".join(mistake.message for mistake in error.errors) or str(error)
+    except ModuleNotFoundError as error:  # which is SQLAlchemy's answer to a plain postgresql://
+        reasons = f"{error}. A Postgres URL starts with postgresql+psycopg2://."
+    except Exception as error:
+        if not isinstance(missing := error.__cause__ or error.__context__, ModuleNotFoundError):
+            raise
+        reasons = f"{missing}. A cluster needs the `cluster` extra."
+    raise SpeechAssetsError(f"{home}/dagster.yaml cannot be used: {reasons}")
 
 
 def build(
@@ -81,18 +81,7 @@ def build(
             if not (publication := refresh.settled(instance, dataset, _scan_of(dataset))):
                 run("publish")
                 publication = refresh.settled(instance, dataset, _scan_of(dataset))
-    manifest = publication.manifest
-    return Built(
-        manifest.id,
-        str(dataset.store.release_path(manifest.id)),
-        manifest.inputs,
-        manifest.kept,
-        manifest.dropped,
-        dataset.progress.clips,
-        manifest.kept_hours,
-        manifest.rehearsal,
-        manifest.id != before,
-    )
+    return summary(dataset, publication, before)
 
 
 def _scan_of(dataset: Dataset) -> Scan:

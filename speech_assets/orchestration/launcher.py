@@ -7,6 +7,7 @@ the head machine, where the locks are. `dagster.yaml` names this class, and need
 import contextlib
 import signal
 import threading
+import warnings
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -31,6 +32,7 @@ class ClusterLauncher(CeleryRunLauncher):
         if not str(settings.get("backend")).startswith(("redis://", "rediss://")):
             raise SpeechAssetsError("The run launcher in dagster.yaml needs a Redis URL as its `backend`.")
         super().__init__(**settings)
+        warnings.filterwarnings("ignore", "Task name .* is already registered")  # Dagster's, at each launch
 
     @cached_property
     def _head(self) -> dg.DefaultRunLauncher:

@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,8 +17,10 @@ from speech_assets.formats.suites import CheckResult
 from speech_assets.rows import kept_seconds, read_tables, write_tables
 from speech_assets.stages.dataset import Dataset
 from speech_assets.stages.scan import Partition
-from speech_assets.store.files import fingerprint
+from speech_assets.store.files import fingerprint, is_local
 from speech_assets.store.work import Damaged, Stored
+
+REQUESTS = 16
 
 
 class Output(msgspec.Struct, frozen=True):
@@ -81,6 +84,18 @@ def outputs(dataset: Dataset, stages: Sequence[Stage], partition: Partition) -> 
             break
         found.append(output)
     return found
+
+
+def all_outputs(
+    dataset: Dataset, stages: Sequence[Stage], partitions: Sequence[Partition]
+) -> list[list[Output]]:
+    """Each partition's `outputs`. An object store is slow to answer, so it is asked about many at once."""
+    if is_local(dataset.work.folder) or not partitions:
+        return [outputs(dataset, stages, partition) for partition in partitions]
+    for stage in stages:  # settings are worked out once, and not by threads
+        _fingerprint(dataset, stage, partitions[0].file)
+    with ThreadPoolExecutor(REQUESTS) as threads:
+        return list(threads.map(lambda partition: outputs(dataset, stages, partition), partitions))
 
 
 def materialize(dataset: Dataset, stages: Sequence[Stage], partition: Partition) -> Output:

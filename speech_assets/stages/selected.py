@@ -63,7 +63,8 @@ class Selection(msgspec.Struct, frozen=True):
 def pending(dataset: Dataset, scan: Scan) -> list[Partition]:
     """The partitions that are not up to date with the scan and the recipe."""
     stages = layout_of(dataset.format_class).stages
-    return [p for p in scan.partitions if len(partitioned.outputs(dataset, stages, p)) < len(stages)]
+    outputs = partitioned.all_outputs(dataset, stages, scan.partitions)
+    return [p for p, chain in zip(scan.partitions, outputs, strict=True) if len(chain) < len(stages)]
 
 
 def note_failure(dataset: Dataset, scan: Scan, partition: Partition) -> None:
@@ -79,7 +80,7 @@ def has_failed(dataset: Dataset, scan: Scan, partition: Partition) -> bool:
 def current(dataset: Dataset, scan: Scan) -> Selection | None:
     """The selection, if it and every partition are up to date."""
     stages = layout_of(dataset.format_class).stages
-    outputs = [partitioned.outputs(dataset, stages, partition) for partition in scan.partitions]
+    outputs = partitioned.all_outputs(dataset, stages, scan.partitions)
     if any(len(chain) < len(stages) for chain in outputs):
         return None
     found = dataset.work.receipt("selected", _fingerprint(dataset, scan, outputs), Selection)

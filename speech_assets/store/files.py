@@ -111,6 +111,12 @@ def commit(drafted: Path, target: Path) -> None:
         remote.fs.put_file(str(drafted), remote.path)
 
 
+def read(path: Path) -> bytes:
+    """In one request, where opening an object would take two."""
+    remote = cast(Any, path)
+    return path.read_bytes() if is_local(path) else remote.fs.cat_file(remote.path)
+
+
 def write(path: Path, content: bytes) -> None:
     with draft(path.parent) as drafted:
         drafted.write_bytes(content)
@@ -185,14 +191,6 @@ def write_json(path: Path, value: Any) -> None:
 
 def to_json(value: Any) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
-
-
-def read_json(path: Path, kind: type[T]) -> T | None:
-    """A record that can be made again: None if it is absent or damaged."""
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
-    except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
-        return None
 
 
 class _Versioned(msgspec.Struct):

@@ -60,7 +60,7 @@ class Work:
 
     def receipt(self, stage: str, fingerprint: str, kind: type[T]) -> T | None:
         try:
-            return files.unseal(fingerprint, self.receipt_path(stage, fingerprint).read_bytes(), kind)
+            return files.unseal(fingerprint, files.read(self.receipt_path(stage, fingerprint)), kind)
         except FileNotFoundError:
             return None
 

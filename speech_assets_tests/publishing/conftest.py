@@ -8,7 +8,12 @@ def built(tmp_path_factory, encodec_weights):
     """A project with two releases: `new` changes one shard of `old`, keeps some and lacks one."""
     folder = tmp_path_factory.mktemp("built")
     bench = Workbench(
-        folder, preset="common_voice_encodec", weights=encodec_weights, workers=1, partition_size=3
+        folder,
+        preset="common_voice_encodec",
+        weights=encodec_weights,
+        workers=1,
+        trim=False,
+        partition_size=3,
     )
     ids = bench.corpus.fill(9)
     bench.corpus.add("50-1-0000", subset="dev-clean")

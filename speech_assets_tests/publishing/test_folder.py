@@ -49,7 +49,7 @@ def test_a_push_cut_off_at_any_write_leaves_no_false_release_and_resumes(built, 
 
         return cut
 
-    for last in itertools.count():  # noqa: B007
+    for last in itertools.count():
         send(built, built.old, target)
         writes = itertools.count()
         with monkeypatch.context() as patch:
@@ -99,8 +99,8 @@ def test_the_store_itself_is_no_target(built):
         send(built, built.new, built.store.release_path(built.old.id))
 
 
-def test_a_rehearsal_and_a_damaged_release_are_refused(make_encodec_bench, tmp_path):
-    bench = make_encodec_bench()
+def test_a_rehearsal_and_a_damaged_release_are_refused(make_plain_bench, tmp_path):
+    bench = make_plain_bench()
     bench.corpus.fill(1)
     [shard] = bench.build().shards
     (bench.release / shard).write_bytes(b"damaged")
@@ -113,8 +113,8 @@ def test_a_rehearsal_and_a_damaged_release_are_refused(make_encodec_bench, tmp_p
     assert (status, "is a rehearsal" in err) == (1, True)
 
 
-def test_publish_to_pushes_with_the_build_and_tries_again_after_a_failure(make_encodec_bench, tmp_path):
-    bench = make_encodec_bench(publish_to=tmp_path / "out")
+def test_publish_to_pushes_with_the_build_and_tries_again_after_a_failure(make_plain_bench, tmp_path):
+    bench = make_plain_bench(publish_to=tmp_path / "out")
     bench.corpus.fill(2)
     files.write(tmp_path / "out" / "README.md", b"in the way")
     status, _, err = bench.cli("build")

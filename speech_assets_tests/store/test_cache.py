@@ -1,3 +1,9 @@
+import errno
+import io
+import itertools
+import time
+from pathlib import Path
+
 import pytest
 
 from speech_assets import blobs
@@ -47,3 +53,48 @@ def test_finished_work_is_kept_when_the_rest_fails(tmp_path):
         cache.put("done", b"value")
         raise ZeroDivisionError
     assert dict(open_cache(tmp_path).read(["done"])) == {"done": b"value"}
+
+
+def test_a_failed_read_is_an_error_and_not_a_miss(cache, monkeypatch):
+    class Failing(io.BytesIO):
+        def read(self, size=-1):
+            if next(reads) == last:
+                raise OSError(errno.EIO, "Input/output error")
+            return super().read(size)
+
+    [pack] = cache.folder.iterdir()
+    content = pack.read_bytes()
+    monkeypatch.setattr(Path, "open", lambda *_: Failing(content))
+    for last in range(2 * len(ENTRIES)):  # noqa: B007
+        reads = itertools.count()
+        with pytest.raises(OSError, match="Input/output error"):
+            dict(cache.read(ENTRIES))
+
+
+def test_a_pack_written_over_its_damaged_twin_is_found(cache, tmp_path):
+    [pack] = cache.folder.iterdir()
+    pack.write_bytes(pack.read_bytes().replace(b"key", b"kex"))
+    other = open_cache(tmp_path, index="other")
+    assert not dict(other.read(ENTRIES))
+    with other.writing():
+        for key, value in ENTRIES.items():
+            other.put(key, value)
+    assert dict(other.read(ENTRIES)) == ENTRIES
+
+
+def test_work_is_written_out_on_the_way_so_that_a_kill_loses_little(tmp_path, monkeypatch):
+    cache, start = open_cache(tmp_path), time.monotonic()
+    cache.put("early", b"value")
+    monkeypatch.setattr(time, "monotonic", lambda: start + 45)
+    cache.put("late", b"value")
+    assert len(dict(open_cache(tmp_path).read(["early", "late"]))) == 2
+
+
+def test_no_flipped_byte_of_the_index_gives_a_wrong_answer(cache, tmp_path):
+    index = Index(tmp_path / "index")
+    index.remember("question", str, lambda: "answer")
+    whole = index.path.read_bytes()
+    for position in [n for n, byte in enumerate(whole) if byte or n < 100][::3]:
+        index.path.write_bytes(whole[:position] + bytes([whole[position] ^ 0x55]) + whole[position + 1 :])
+        assert index.remember("question", str, lambda: "answer") == "answer"
+        assert dict(cache.read(ENTRIES)).items() <= ENTRIES.items()
