@@ -16,7 +16,7 @@ PROGRAMS = {
     "build(), unchanged": "speech_assets.build('speech', project=project)",
     "why()": "speech_assets.why('speech', sample, project=project)",
     "drops()": "speech_assets.drops('speech', project=project)",
-    "a pass over iterable()": "sum(1 for _ in speech_assets.open_release('speech', project=project).iterable())",
+    "a pass over iterable()": "all(speech_assets.open_release('speech', project=project).iterable())",
 }
 
 

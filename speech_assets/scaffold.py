@@ -46,9 +46,17 @@ def dataset_for(corpus: Path, project: Path, preset: str | None) -> dict[str, di
     from speech_assets.sources.recognize import recognize
 
     source = recognize(str(corpus.resolve()))
-    if Path(source["path"]).is_relative_to(project.resolve()):
-        source["path"] = os.path.relpath(source["path"], project.resolve())
+    source = {name: _relative(value, project.resolve()) for name, value in source.items()}
     name = re.sub(r"[^a-z0-9]+", "_", corpus.resolve().stem.lower()).strip("_")[:50]
     if not name[:1].isalpha() or name == "cache":
         name = f"{source['kind']}_{name}".strip("_")
     return {name: {"preset": preset or PRESET_FOR_KIND.get(source["kind"], "dac_3cb"), "source": source}}
+
+
+def _relative(value: Any, project: Path) -> Any:
+    """A setting with the paths that lie within the project made relative, so that it can be moved."""
+    if isinstance(value, list):
+        return [_relative(member, project) for member in value]
+    if isinstance(value, dict):
+        return {key: _relative(member, project) for key, member in value.items()}
+    return os.path.relpath(value, project) if Path(value).is_relative_to(project) else value
