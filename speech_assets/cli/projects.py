@@ -50,6 +50,7 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 3000,
 ) -> None:
     """Start the Dagster UI and its daemon on this machine. Ctrl-C stops them."""
+    import signal
     import socket
 
     from speech_assets.errors import SpeechAssetsError
@@ -71,5 +72,10 @@ def ui(
     write_dagster_files(project.folder)
     os.chdir(project.folder)
     os.environ[PROJECT_VARIABLE] = str(project.folder)
-    command = ["-m", "dagster", "dev", "-w", "workspace.yaml", "-h", "127.0.0.1", "-p", str(port)]
-    os.execv(sys.executable, [sys.executable, *command])
+    os.environ["DAGSTER_HOME"] = os.environ.get("DAGSTER_HOME") or str(project.folder)
+    print(f"The UI will be at http://127.0.0.1:{port} in a few seconds. Ctrl-C stops it.", flush=True)
+    python = [sys.executable, "-W", "ignore:Function `dev_command`"]  # which recommends another package
+    options = ["-w", "workspace.yaml", "-h", "127.0.0.1", "-p", str(port), "--log-level", "warning"]
+    # A shell's background job ignores SIGINT, and Dagster would then ignore SIGTERM too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.execv(sys.executable, [*python, "-m", "dagster", "dev", *options])

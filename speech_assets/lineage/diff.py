@@ -23,7 +23,9 @@ COMPARED = {
     "split": "split",
     "trim": "round(source_duration_s - duration_s, 6)",
     "columns": "extra",
-    "placement": "notes",
+    "scores": "notes ->> '$.values'",
+    "buckets": "notes ->> '$.ranks[*][0]'",
+    "reference": "notes ->> '$.reference'",
 }
 """What can change in a kept sample, and how the ledger tells."""
 OF_EVERY_ROW = ("preset", "codebooks", "precision", "weights_digest", "models.tokenizer")
@@ -83,8 +85,8 @@ class Diff(NamedTuple):
 def previous(ledger: Ledger) -> str | None:
     """The release that was the latest before this one."""
     releases = [entry.release for entry in ledger.store.history()]
-    while ledger.release != ATTEMPT and releases.pop() != ledger.release:
-        pass
+    if ledger.release in releases:  # a stopped build or a trial is not, and comes after them all
+        del releases[len(releases) - 1 - releases[::-1].index(ledger.release) :]
     return releases[-1] if releases else None
 
 

@@ -70,6 +70,7 @@ class Ledger(NamedTuple):
 def open_ledger(store: DatasetStore, release: str | None = None) -> Iterator[Ledger]:
     """The ledger of the release named, or else of the latest, or else of a build that a gate stopped."""
     with sql.database(store.folder) as db:
+        db.execute("SET parquet_metadata_cache = true")  # a large ledger's footer takes longer than a look-up
         try:
             yield _find(store, release, db)
         except (duckdb.InvalidInputException, duckdb.IOException) as error:

@@ -1,18 +1,22 @@
 """Finds a sample from whatever a person has in hand: its id, its file, or its row in a training log."""
 
+import bisect
 import os
 import re
 from pathlib import PurePath
 
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.lineage.ledger import ATTEMPT, Account, Ledger
-from speech_assets.store.sql import quote
+from speech_assets.store.sql import pattern, quote
 
 LONGEST_NAME = 4096
 MOST_NAMESAKES = 100
 MOST_SUGGESTED = 5
 LEAST_SIMILARITY = 0.8
 """Jaro-Winkler, of an id that is worth suggesting."""
+FEW_GROUPS = 8
+MOST_FOLDERS = 6
+"""Of those that an id may take from its file's path."""
 
 
 class UnknownSample(SpeechAssetsError):
@@ -27,13 +31,33 @@ def look_up(ledger: Ledger, name: str) -> list[Account]:
     found = _with_id(ledger, name) or _with_id(ledger, name := name.strip())
     if found := found or _at_row(ledger, name) or _from_file(ledger, name):
         return found
-    near = ledger.db.execute(f"""
-        SELECT id, jaro_winkler_similarity(lower(id), {quote(name.lower())}) AS similarity FROM {ledger.table}
-        WHERE similarity >= {LEAST_SIMILARITY} OR contains(lower(id), {quote(name.lower())})
-        ORDER BY similarity DESC, id LIMIT {MOST_SUGGESTED}
-    """).fetchall()
-    advice = f"; did you mean {_listed([sample for sample, _ in near], 'or')}?" if near else "."
+    core = re.sub(r"(?s)^.*/|\.[A-Za-z]\w{1,4}$", "", name) or name  # of a file's name, what is like an id
+    near = _similar(ledger, core, _neighbourhood(ledger, core)) or _similar(ledger, core, "true")
+    advice = f"; did you mean {_listed(near, 'or')}?" if near else "."
     raise UnknownSample(f"{ledger.title.capitalize()} has no input `{name}`{advice}")
+
+
+def _similar(ledger: Ledger, name: str, condition: str) -> list[str]:
+    lowered = quote(name.lower())
+    near = ledger.db.execute(f"""
+        SELECT id, jaro_winkler_similarity(lower(id), {lowered}, {LEAST_SIMILARITY}) AS similarity
+        FROM {ledger.table} WHERE {condition} AND (similarity > 0 OR contains(lower(id), {lowered}))
+        ORDER BY NOT contains(lower(id), {lowered}), similarity DESC, id LIMIT {MOST_SUGGESTED}
+    """).fetchall()
+    return [sample for sample, _ in near]
+
+
+def _neighbourhood(ledger: Ledger, name: str) -> str:
+    """The condition for the row groups around where the name would stand: all of them in a small ledger."""
+    firsts = ledger.db.execute(f"""
+        SELECT stats_min_value FROM parquet_metadata({pattern(ledger.path)})
+        WHERE path_in_schema = 'id' AND stats_min_value IS NOT NULL ORDER BY row_group_id
+    """).fetchall()
+    at = bisect.bisect(firsts, (name,))
+    if len(firsts) <= FEW_GROUPS:
+        return "true"
+    end = f" AND id < {quote(firsts[at + 1][0])}" if at + 1 < len(firsts) else ""
+    return f"id >= {quote(firsts[max(0, at - 2)][0])}{end}"
 
 
 def _with_id(ledger: Ledger, sample: str) -> list[Account]:
@@ -67,14 +91,23 @@ def _is_end_of(first: str, second: str) -> bool:
 
 def _from_file(ledger: Ledger, name: str) -> list[Account]:
     """A file is usually named after its sample, which saves reading every row's path."""
-    named = _with_id(ledger, PurePath(name).stem)
-    if named and named[0]["audio"] and _is_end_of(name, named[0]["audio"]["blob"]["path"]):
-        return named
+    if not re.search(r"[/:]|\.\w+$", name):
+        return []
+    folders = PurePath(name).parts[:-1][-MOST_FOLDERS:]
+    named: list[Account] = []
+    for start in range(len(folders), -1, -1):
+        found = _with_id(ledger, "/".join([*folders[start:], PurePath(name).stem]))
+        if found and found[0]["audio"] and _is_end_of(name, found[0]["audio"]["blob"]["path"]):
+            return found
+        named = found or named
     ends = {f"/{name}", os.path.abspath(name), os.path.realpath(name)}  # noqa: PTH100
     places = ("'/' || (audio ->> '$.blob.path')", "'/' || replace(origin, ':', '/')")
     matches = " OR ".join(f"ends_with({place}, {quote(end)})" for place in places for end in ends)
     line = f"ends_with('/' || origin, {quote(f'/{name}')})"
-    return _one_sample(ledger, name, f"{matches} OR {line}") or named
+    # Few rows hold the name's longest word, and only those are worth parsing.
+    words = {max(re.findall(r"[\w.-]*", PurePath(end).name), key=len) for end in ends}
+    likely = " OR ".join(f"contains({column}, {quote(w)})" for column in ("audio", "origin") for w in words)
+    return _one_sample(ledger, name, f"CASE WHEN {likely} THEN {matches} OR {line} END") or named
 
 
 def _one_sample(ledger: Ledger, name: str, condition: str) -> list[Account]:

@@ -72,7 +72,9 @@ def _lines(told: Account) -> Iterator[tuple[str, Any]]:
     yield "measured", None if told["value"] is None else _against(told["value"], told["limit"])
     yield "setting", told["setting"] and f"`{told['setting']}` in the recipe would change this"
     yield "shard", told["file"] and f"{told['file']}, row {told['row']}"
-    for name in ("release", "split", "origin", "partition", "speaker", "text"):
+    yield "release", told["release"]
+    yield "split", _split(told)
+    for name in ("origin", "partition", "speaker", "text"):
         yield name, told[name]
     yield from (told["extra"] or {}).items()
     yield "audio", told["audio"] and _stretch(told["audio"])
@@ -88,6 +90,13 @@ def _lines(told: Account) -> Iterator[tuple[str, Any]]:
         outcome = f"dropped, {event['reason']}" if event["reason"] else event["outcome"]
         changed = f" (new {', '.join(event['changed'])})" if event["changed"] else ""
         yield "history", f"{event['at'][:16].replace('T', ' ')} UTC  {event['release']}  {outcome}{changed}"
+
+
+def _split(told: Account) -> str:
+    if told.get("own_split"):
+        return f"{told['split']}, as in the corpus"
+    basis = "its speaker's name" if told["speaker"] else "its id"
+    return f"{told['split']}; the corpus gives it none, so `splits` decides by {basis}"
 
 
 def _against(value: float, limit: float | None) -> str:

@@ -15,12 +15,14 @@ from speech_assets.stages import gates, partitioned, published, selected
 from speech_assets.stages.dataset import Dataset
 from speech_assets.stages.layouts import layout_of
 from speech_assets.stages.partitioned import Stage
+from speech_assets.stages.room import require_room
 from speech_assets.stages.scan import Scan, last_scan, scan
 from speech_assets.store.files import fingerprint
 from speech_assets.wording import markdown_text
 
 ATTENDED_TAG = "speech_assets/attended"
 """On the runs of a caller that runs every stage itself."""
+BACKFILL_TAG = "dagster/backfill"
 SCAN_VERSION = "listing"
 """A version that changed with the corpus would make Dagster call every partition stale."""
 PARTITIONS_A_RUN = 32
@@ -153,7 +155,9 @@ def _scan(context: dg.AssetExecutionContext, dataset: Dataset) -> Outcome:
         context.instance.delete_dynamic_partition(dataset.name, gone)
     context.instance.add_dynamic_partitions(dataset.name, [key for key in keys if key not in registered])
     # This also finds the weights and the tokenizer, so that their absence fails one run and not hundreds.
-    return Outcome(SCAN_VERSION, metadata.of_scan(found, len(selected.pending(dataset, found))))
+    pending = selected.pending(dataset, found)
+    require_room(dataset, pending)
+    return Outcome(SCAN_VERSION, metadata.of_scan(found, len(pending)))
 
 
 def _partitions(stages: Sequence[Stage]) -> Work:
@@ -175,7 +179,9 @@ def _partitions(stages: Sequence[Stage]) -> Work:
 
 def _partition(dataset: Dataset, stages: Sequence[Stage], found: Scan | None, key: str) -> Outcome:
     if found is None or (partition := found.partition(key)) is None:
-        return Outcome("gone", {"note": "The last scan has no such partition. The next refresh removes it."})
+        return Outcome(
+            "gone", {"note": "The scan has no such partition. A refresh follows, and runs those that it has."}
+        )
     clips, audio_s = dataset.progress.clips, dataset.progress.audio_s
     try:
         output = partitioned.materialize(dataset, stages, partition)
@@ -196,7 +202,12 @@ def _finished_scan(context: dg.AssetExecutionContext, dataset: Dataset) -> Scan 
         raise dg.Failure(
             f"{len(failed):,} partitions failed, such as {failed[0]}; a refresh tries them again."
         )
-    if waiting:
+    if waiting and BACKFILL_TAG in context.run.tags:
+        # A backfill cannot take on the partitions that its own scan found, and fails if this is skipped.
+        for partition in waiting:
+            context.log.info(f"The backfill did not cover partition {partition.key}, which is run here.")
+            _partition(dataset, layout_of(dataset.format_class).stages, found, partition.key)
+    elif waiting:
         context.log.info(
             f"{len(waiting):,} of {len(found.partitions):,} partitions are pending; this comes after them."
         )
@@ -208,9 +219,10 @@ def _select(context: dg.AssetExecutionContext, dataset: Dataset) -> Outcome | No
     if (found := _finished_scan(context, dataset)) is None:
         return None
     selection = selected.select(dataset, found)
+    caught_up = {"clips encoded now": dataset.progress.clips} if BACKFILL_TAG in context.run.tags else {}
     results = gates.check_gates(dataset, found, selection)
     require(results)
-    return Outcome(selection.fingerprint, metadata.of_selection(dataset, selection), results)
+    return Outcome(selection.fingerprint, metadata.of_selection(dataset, selection) | caught_up, results)
 
 
 def _publish(context: dg.AssetExecutionContext, dataset: Dataset) -> Outcome | None:

@@ -9,7 +9,7 @@ from filelock import Timeout
 
 from speech_assets.errors import EXPLAINED, explain
 from speech_assets.orchestration import refresh
-from speech_assets.orchestration.assets import ATTENDED_TAG
+from speech_assets.orchestration.assets import ATTENDED_TAG, BACKFILL_TAG
 from speech_assets.orchestration.processes import close_orphaned_runs, note_process
 from speech_assets.orchestration.resources import Datasets
 from speech_assets.recipe import Recipe
@@ -17,6 +17,8 @@ from speech_assets.stages.scan import Partition, last_scan
 
 REFRESH_TAG = "speech_assets/refresh"
 """`dagster.yaml` lets one run with this tag start at a time."""
+UNSCANNED = "everything"
+"""A dataset's one partition until its first refresh, as "Materialize all" cannot be launched with none."""
 CANCEL_INTERVAL_S = 2.0
 
 
@@ -106,6 +108,8 @@ def finishing_sensor(name: str, job: dg.JobDefinition) -> dg.SensorDefinition:
     def finish(context: dg.SensorEvaluationContext, datasets: dg.ResourceParam[Datasets]) -> dg.SensorResult:
         instance = context.instance
         close_orphaned_runs(instance)
+        if not instance.get_dynamic_partitions(name):
+            instance.add_dynamic_partitions(name, [UNSCANNED])
         try:
             dataset = datasets.open(name)
             with refresh.attending(dataset).acquire(blocking=False):
@@ -135,9 +139,9 @@ def _stopped(instance: dg.DagsterInstance, name: str) -> bool:
     if event is None or (run := instance.get_run_by_id(event.run_id)) is None:
         return True
     ended = [dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
-    if (backfill_id := run.tags.get("dagster/backfill")) is None:
+    if (backfill_id := run.tags.get(BACKFILL_TAG)) is None:
         return run.status in ended
     backfill = instance.get_backfill(backfill_id)
-    stopped = instance.get_runs(dg.RunsFilter(statuses=ended, tags={"dagster/backfill": backfill_id}))
+    stopped = instance.get_runs(dg.RunsFilter(statuses=ended, tags={BACKFILL_TAG: backfill_id}))
     cancelled = backfill is not None and backfill.status.value == "CANCELED"
     return cancelled or any(refresh.concerns(other, name) for other in stopped)

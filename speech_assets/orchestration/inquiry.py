@@ -15,7 +15,7 @@ from speech_assets.report import server
 
 
 class Question(dg.Config):
-    sample: str = Field(description="An id, a file's name, or a row such as train:120.")
+    sample: str = Field("train:0", description="An id, a file's name, or a split and a row.")
     release: str | None = Field(None, description="A release's id or `attempt`, if not the latest.")
 
 
@@ -41,7 +41,7 @@ def why_job(name: str) -> dg.JobDefinition:
 
     @dg.job(
         name=job_name(name, "why"),
-        description="Tells what became of a sample. In the Launchpad, type `sample: ID` and launch.",
+        description="Tells what became of a sample. In the Launchpad, set `sample` and launch.",
         config=ask,
         executor_def=dg.in_process_executor,
     )

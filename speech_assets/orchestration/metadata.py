@@ -58,9 +58,7 @@ def of_output(dataset: Dataset, output: Output, encoded_clips: int, encoded_s: f
         "hours kept": round(output.kept_hours, 4),
         "speed (× real time)": round(speed, 2),
         "clips encoded now": encoded_clips,
-        **_dropped_samples(
-            dataset.work.path(output.file), output.dropped, ("id", "stage", "reason", "detail")
-        ),
+        **_dropped_samples(dataset.work.path(output.file), output.dropped),
         **({"rehearsal": REHEARSAL} if dataset.model.weights.untrained else {}),
     }
 
@@ -71,7 +69,7 @@ def of_selection(dataset: Dataset, selection: Selection) -> dict[str, Any]:
         **_counts(selection.kept, selection.dropped),
         "hours kept": round(selection.kept_hours, 4),
         "speed (inputs a second)": round(selection.inputs / max(selection.elapsed_s, 1e-3)),
-        **_dropped_samples(ledger, selection.dropped, ("id", "stage", "reason", "detail", "origin")),
+        **_dropped_samples(ledger, selection.dropped),
     }
 
 
@@ -84,14 +82,15 @@ def of_release(dataset: Dataset, manifest: Manifest) -> dict[str, Any]:
         **({"rehearsal": REHEARSAL} if manifest.rehearsal else {}),
         "release": manifest.id,
         "report": dg.MetadataValue.url(report_url(dataset.project, dataset.name, manifest.id)),
+        "why": dg.MetadataValue.md(f"[Ask what became of a sample](/guess/{dataset.name}_why/playground)"),
         "path": dg.MetadataValue.path(str(dataset.store.release_path(manifest.id))),
         **_counts(manifest.kept, manifest.dropped),
         "hours kept": round(manifest.kept_hours, 4),
         "shards": len(manifest.shards),
         "megabytes": round(sum(file.size for file in manifest.files.values()) / 1e6, 2),
-        **_dropped_samples(ledger.path, manifest.dropped, ("id", "stage", "reason", "detail", "origin")),
         **changes,
         **{title.lower(): dg.MetadataValue.md(f"![{title}]({url})") for title, url in drawn.items()},
+        **_dropped_samples(ledger.path, manifest.dropped),
     }
 
 
@@ -140,13 +139,13 @@ def _counts(kept: int, dropped: Mapping[str, int]) -> dict[str, Any]:
     return counts
 
 
-def _dropped_samples(path: Path, dropped: Mapping[str, int], columns: tuple[str, ...]) -> dict[str, Any]:
+def _dropped_samples(path: Path, dropped: Mapping[str, int]) -> dict[str, Any]:
     """Some of each reason, so that a common one does not hide the rare."""
     if not dropped:
         return {}
     share = max(1, MOST_DROPS_SHOWN // len(dropped))
     with sql.database(path) as db:
-        query = f"SELECT {', '.join(columns)} FROM {sql.parquet(path)} WHERE reason = "
+        query = f"SELECT id, reason, detail FROM {sql.parquet(path)} WHERE reason = "
         rows = [
             row for reason in dropped for row in sql.records(db, f"{query}{sql.quote(reason)} LIMIT {share}")
         ]

@@ -40,7 +40,8 @@ def due(instance: dg.DagsterInstance, dataset: Dataset, scan: Scan) -> list[Part
 
 def settled(instance: dg.DagsterInstance, dataset: Dataset, scan: Scan) -> published.Publication | None:
     """The latest release, if it is up to date and is the one that this instance shows."""
-    found = published.current(dataset, scan)
+    # After a gate has stopped a build, the last stages run again to say that it no longer does.
+    found = None if dataset.store.attempt.exists() else published.current(dataset, scan)
     if found and not is_pushed(instance, dataset, found.manifest.id):
         return None
     event = instance.get_latest_materialization_event(dg.AssetKey([dataset.name, "published"]))

@@ -32,7 +32,7 @@ UNPLAYABLE = (
 )
 PLAYABLE = f"(audio IS NOT NULL OR speech_key IS NOT NULL) AND coalesce(reason, '') NOT IN {UNPLAYABLE}"
 """The SQL condition on a ledger's row."""
-EXCERPT_S = 20.0
+EXCERPT_S = 30.0
 EXCERPT_RATE = 16000
 COMPARED_S = 3.0
 """Clips of about this length are reconstructed, since decoding is as slow as encoding."""

@@ -21,6 +21,7 @@ from speech_assets.report.plots import plots
 from speech_assets.stages import gates, published
 from speech_assets.stages.clips import speech_cache
 from speech_assets.stages.dataset import Dataset
+from speech_assets.stages.layouts import layout_of
 from speech_assets.store import files
 from speech_assets.wording import duration
 
@@ -70,10 +71,17 @@ def write_report(dataset: Dataset, ledger: Ledger, target: Path, *, kept: int, d
 
 def _of_release(dataset: Dataset, ledger: Ledger, release: Release, kept: int) -> dict[str, Any]:
     provenance = ledger.store.provenance(release.id)
+    kind = type(release.format)
+    described = [
+        *(stage.checks(kind) for stage in layout_of(kind).stages),
+        gates.CHECKS,
+        published.checks(kind),
+    ]
+    history = ledger.store.history() + ledger.store.trials.history()
     found: dict[str, Any] = {
-        "published_at": [entry.at for entry in ledger.store.history() if entry.release == release.id][-1],
+        "published_at": max(entry.at for entry in history if entry.release == release.id),
         "checks": msgspec.convert(provenance.checks if provenance else [], list[CheckResult]),
-        "claims": {**gates.CHECKS, **published.checks(type(release.format))},
+        "claims": {name: claim for checks in described for name, claim in checks.items()},
     }
     try:
         found["comparisons"] = list(listening.comparisons(ledger, speech_cache(dataset), release, kept))

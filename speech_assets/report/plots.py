@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from speech_assets.formats.base import Format
+from speech_assets.lineage.axes import read_legend
 from speech_assets.lineage.distributions import Histogram, histogram
 from speech_assets.lineage.ledger import ATTEMPT, Ledger
 from speech_assets.store.datasets import Manifest
@@ -58,7 +59,7 @@ def plots(ledger: Ledger, output: Format | None, dpi: int) -> dict[str, str]:
             if output.layout == "buckets":
                 with drawing("Bucket fill", "buckets that hold something, fullest first") as axes:
                     _fill(axes, manifest)
-                    _cap(axes.axhline, getattr(output.recipe, "max_per_bucket", None))
+                    _cap(axes.axhline, read_legend(ledger.path).cap)
         return {title: _data_url(figure, dpi) for title, figure in figures.items()}
 
 
@@ -103,9 +104,9 @@ def _use(axes: Axes, counts: list[np.ndarray]) -> None:
 
 
 def _fill(axes: Axes, manifest: Manifest) -> None:
-    rows = Counter[str | None]()
-    for shard in manifest.shards.values():
-        rows[shard.split] += shard.rows or 0
+    rows = Counter[str]()
+    for name, shard in manifest.shards.items():
+        rows[name.rpartition("/")[0]] += shard.rows or 0
     axes.stairs(sorted(rows.values(), reverse=True), fill=True, color=KEPT, label="kept")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 

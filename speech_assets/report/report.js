@@ -102,7 +102,7 @@ function row(code, line) {
   return element("tr", "",
     element("td", "", element("b", "", drop.id), note(facts.filter(Boolean).join(" · ")), origin),
     element("td", "", element("span", "reason", code), drop.detail, note(drop.setting && `Setting: ${drop.setting}`)),
-    element("td", "", drop.text),
+    element("td", "", Object.assign(element("div", "transcript", drop.text), { title: drop.text })),
     element("td", "", player(drop)));
 }
 
