@@ -86,7 +86,7 @@ def _compare(
     model, cores = tasks.Model.locate(config, checksum), workers.Workers("cpu").cores
     rate = model.describe("cpu").sample_rate
     references = client.encode(config, [resample(clip.waveform(), rate) for clip in clips])
-    ours = _time_ours(model, clips, cores)
+    ours = time_ours(model, clips, cores)
 
     def result(peer: str, speed: float, their_bytes: int, note: str = "") -> Result:
         note = f"theirs took {their_bytes / 1e9:.2f} GB{note}"
@@ -141,7 +141,7 @@ def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def _time_ours(model: tasks.Model, clips: Sequence[tasks.Clip], cores: int) -> Pass:
+def time_ours(model: tasks.Model, clips: Sequence[tasks.Clip], cores: int) -> Pass:
     with multiprocessing.get_context("spawn").Manager() as manager:
         work = [(model, clips, manager.Barrier(cores, timeout=600))] * cores
         try:

@@ -45,7 +45,7 @@ class Recording(Seeded):
 
 
 def makers_model(config: CodecConfig, folder: Path) -> dict[str, Any]:
-    """The `model` that the reference script takes. Weights not yet in the makers' layout go into the folder."""
+    """The `model` that the reference script takes. The weights go into the folder, in their layout."""
     if config.name not in _EXPORTS:
         raise SpeechAssetsError(f"There is no makers' package to compare the {config.name} codec with.")
     family = CODECS.load(config.name)
@@ -111,7 +111,7 @@ def _dualcodec(config: CodecConfig, weights: Weights, spec: CodecSpec, folder: P
 
 
 def _file(parameters: Parameters, folder: Path, build: Callable[[Parameters], object]) -> str:
-    """A checkpoint's tensors are only renamed: whatever else we do to them is what the makers' code checks."""
+    """A checkpoint's tensors are only renamed: whatever else we do to them is what is being checked."""
     if isinstance(parameters, Checkpoint):
         state = dict(parameters.tensors)
     else:

@@ -26,7 +26,7 @@ class DualCodecFamily(CodecFamily):
     """
 
     title = "DualCodec"
-    batch_s = 30.0  # the clips of a call share the tiles of the linear layers, so only the last is padded
+    batch_s = 30.0  # the clips of a call share each fetch of the linear layers' weights
 
     def locate(self, config: CodecConfig) -> Weights:
         own = locate_weights(config.weights, choose_model(config, MODELS), [(CHECKPOINT, STATISTICS)])

@@ -26,9 +26,10 @@ from speech_assets.codecs.dualcodec.architecture import (
     Architecture,
 )
 from speech_assets.codecs.dualcodec.features import features
-from speech_assets.codecs.dualcodec.rows import Layers, Linear, by_tiles
+from speech_assets.codecs.dualcodec.rows import Layers, by_tiles
 from speech_assets.codecs.dualcodec.w2v_bert import W2vBert
 from speech_assets.codecs.engine import Layer, Network
+from speech_assets.codecs.linear import Linear
 
 
 class DualCodec(Codec):

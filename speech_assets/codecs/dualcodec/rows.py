@@ -1,7 +1,7 @@
 """Layers over clips laid end to end as the rows of one (rows, width) matrix.
 
-On the CPU, row-wise layers see tiles of one fixed height. A row's bytes then depend on nothing around it,
-oneDNN needs one packing of the weights, and a tile's intermediate values stay in the cache.
+On the CPU, row-wise layers work on tiles whose intermediate values stay in the cache, and a row's bytes
+depend on nothing around it.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,11 +13,13 @@ from torch.nn import functional
 
 from speech_assets.codecs.base import Precision
 from speech_assets.codecs.checkpoint import Parameters
-from speech_assets.codecs.engine import onednn
 from speech_assets.codecs.engine.batches import exact_float32
+from speech_assets.codecs.linear import Linear
 
-TILE_ROWS = 96
-_HIDDEN_AT_ONCE = 1024  # oneDNN slows to a quarter on AVX2 when it sums over 4,096 inputs in one product
+TILE_ROWS = 384
+_WHOLE_VECTORS = (
+    16  # rows in which torch's activations have no scalar remainder, which they round differently
+)
 
 
 def by_tiles(function: Callable[..., Tensor], *matrices: Tensor) -> Tensor:
@@ -28,30 +30,10 @@ def by_tiles(function: Callable[..., Tensor], *matrices: Tensor) -> Tensor:
     results = []
     for first in range(0, n_rows, TILE_ROWS):
         tiles = [matrix[first : first + TILE_ROWS] for matrix in matrices]
-        if missing := TILE_ROWS - len(tiles[0]):
+        if missing := -len(tiles[0]) % _WHOLE_VECTORS:
             tiles = [functional.pad(tile, (0, 0, 0, missing)) for tile in tiles]
         results.append(function(*tiles))
     return torch.cat(results)[:n_rows]
-
-
-class Linear:
-    """A linear layer, for use inside `by_tiles`."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None, device: str, precision: Precision) -> None:
-        dtype, self._packed = getattr(torch, precision), None
-        if device == "cpu" and onednn.is_available():
-            self._packed = onednn.PackedConv(weight[..., None], bias, 1, dtype)
-        else:
-            self._weight = weight.to(device, dtype).contiguous()
-            self._bias = None if bias is None else bias.to(device, dtype)
-
-    def __call__(self, rows: Tensor) -> Tensor:
-        if self._packed:
-            return self._packed(rows)
-        return functional.linear(rows.to(self._weight.dtype), self._weight, self._bias).float()
-
-    def add_to(self, total: Tensor, rows: Tensor) -> Tensor:
-        return self._packed.add_to(total, rows) if self._packed else total.add_(self(rows))
 
 
 @dataclass(frozen=True)
@@ -66,15 +48,12 @@ class Norm:
 
 @dataclass(frozen=True)
 class FeedForward:
-    """Two linear layers around an activation, in slices of the hidden width."""
-
-    slices: Sequence[tuple[Linear, Linear]]
+    widen: Linear
     activation: Callable[[Tensor], Tensor]
+    narrow: Linear
 
     def add_to(self, total: Tensor, rows: Tensor) -> Tensor:
-        for widen, narrow in self.slices:
-            narrow.add_to(total, self.activation(widen(rows)))
-        return total
+        return self.narrow.add_to(total, self.activation(self.widen(rows)))
 
 
 @dataclass(frozen=True)
@@ -122,15 +101,10 @@ class Layers:
         self, names: Sequence[str], width: int, hidden: int, activation: Callable, gain: float = 1.0
     ) -> FeedForward:
         first, second = names
-        widen = self.matrix(first, width, hidden).split(_HIDDEN_AT_ONCE)
-        biases = self.parameters.bias(first, hidden).split(_HIDDEN_AT_ONCE)
-        narrow = (gain * self.matrix(second, hidden, width)).split(_HIDDEN_AT_ONCE, dim=1)
-        bias = gain * self.parameters.bias(second, width)
-        slices = [
-            (self.linear(widen[i], biases[i]), self.linear(narrow[i], None if i else bias))
-            for i in range(len(widen))
-        ]
-        return FeedForward(slices, activation)
+        weight, bias = self.matrix(second, hidden, width), self.parameters.bias(second, width)
+        return FeedForward(
+            self.dense(first, width, hidden), activation, self.linear(gain * weight, gain * bias)
+        )
 
     def depthwise(self, name: str, width: int, taps: int, *, bias: bool) -> CausalDepthwise:
         weight = self.parameters.tensor(f"{name}.weight", (width, 1, taps), std=taps**-0.5)[:, :, None]

@@ -13,11 +13,13 @@ from speech_assets.codecs.base import Precision
 from speech_assets.codecs.checkpoint import Checkpoint, Parameters
 from speech_assets.codecs.dualcodec.features import FEATURE_DIM
 from speech_assets.codecs.dualcodec.rows import FeedForward, Layers, by_tiles
+from speech_assets.codecs.linear import Linear
 from speech_assets.codecs.weights import read_config
 from speech_assets.errors import SpeechAssetsError
 
 N_LAYERS = 17
-_QUERIES_AT_ONCE = 128  # bounds the (heads, queries, keys) table of position scores
+_QUERIES_AT_ONCE = 48  # keeps the (heads, queries, keys) table of scores in the cache
+_KEYS_AT_ONCE = 64  # the product is fastest with a multiple of this
 _REQUIRED_CONFIG = {"position_embeddings_type": "relative_key", "hidden_act": "swish"}
 
 _swish = partial(functional.silu, inplace=True)
@@ -135,22 +137,36 @@ class _Attention:
         )
         self.output = layers.dense(f"{name}.linear_out", width, width)
         head_dim = width // self._heads
+        self._scale = head_dim**-0.5
+        # One more distance stands for the keys that must not be seen.
         distances = layers.matrix(f"{name}.distance_embedding", head_dim, self._left + 1 + self._right)
-        self._distances = (distances.T * head_dim**-0.5).to(layers.device)
+        unseen = functional.pad(torch.zeros(len(distances)), (0, 1), value=-torch.inf)
+        distances = functional.pad(distances * self._scale, (0, 0, 0, 1)).expand(self._heads, -1, -1)
+        self._by_distance = Linear(distances, unseen, layers.device, "float32")
+        self._device = layers.device
 
     def attend(self, projected: Tensor, batch: _Batch) -> Tensor:
         """(rows, 3 × width) to (rows, width), clip by clip."""
-        attended = []
-        for clip, n_keys in zip(projected.split(batch.lengths), batch.whole, strict=True):
-            queries, keys, values = clip.view(len(clip), 3, self._heads, -1).permute(1, 2, 0, 3).contiguous()
-            steps = torch.arange(len(clip), device=clip.device)
-            for some, at in zip(
-                queries.split(_QUERIES_AT_ONCE, 1), steps.split(_QUERIES_AT_ONCE), strict=True
-            ):
-                distance = (steps[:n_keys] - at[:, None]).clamp_(-self._left, self._right).add_(self._left)
-                scores = (some @ self._distances).gather(2, distance.expand(self._heads, -1, -1))
-                heads = functional.scaled_dot_product_attention(
-                    some[None], keys[None, :, :n_keys], values[None, :, :n_keys], scores[None]
-                )
-                attended.append(heads[0].transpose(0, 1).flatten(1))
-        return torch.cat(attended)
+        attended = projected.new_zeros(len(projected), projected.shape[1] // 3)
+        clips = zip(projected.split(batch.lengths), attended.split(batch.lengths), batch.whole, strict=True)
+        for clip, result, n_keys in clips:
+            queries, keys, values = clip.view(len(clip), 3, self._heads, -1).permute(1, 2, 0, 3)
+            keys = functional.pad(keys[:, :n_keys] * self._scale, (0, 0, 0, -n_keys % _KEYS_AT_ONCE))
+            by_key = Linear(keys, None, self._device, "float32")
+            blend = Linear(values[:, :n_keys].mT, None, self._device, "float32")
+            heads = result.view(len(clip), self._heads, -1).transpose(0, 1)
+            for first in range(0, len(clip), _QUERIES_AT_ONCE):
+                some = queries[:, first : first + _QUERIES_AT_ONCE]
+                distances = self._distances(first, some.shape[1], n_keys, keys.shape[1])
+                scores = self._by_distance(some).gather(2, distances.expand(self._heads, -1, -1))
+                weights = by_key.add_to(scores, some).softmax(dim=2)
+                blend.add_to(heads[:, first : first + _QUERIES_AT_ONCE], weights[..., :n_keys])
+        return attended
+
+    def _distances(self, first: int, n_queries: int, n_keys: int, padded: int) -> Tensor:
+        """(queries, padded keys): which embedding each pair takes."""
+        queries = torch.arange(first, first + n_queries, device=self._device)
+        distances = torch.arange(padded, device=self._device) - queries[:, None]
+        distances.clamp_(-self._left, self._right).add_(self._left)
+        distances[:, n_keys:] = self._left + 1 + self._right
+        return distances

@@ -1,14 +1,18 @@
 """EnCodec's two-layer LSTM, with its skip connection."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import rnn
 
 from speech_assets.codecs.checkpoint import Parameters
-from speech_assets.codecs.engine import onednn
-from speech_assets.codecs.engine.batches import exact_float32
+from speech_assets.codecs.engine import exact_float32, jit, kernels
+from speech_assets.codecs.engine.activations import elu
+from speech_assets.codecs.engine.jit import Array, Trace, Vector
+from speech_assets.codecs.linear import Linear
 
 _LAYERS = 2
 _STEPS_AT_ONCE = 32  # whose inputs are projected together, so that the gates stay in the cache
@@ -47,7 +51,7 @@ class PlainLstm:
 class TunedLstm:
     """Steps through all the clips together: one clip's step is spent fetching weights that many can share.
 
-    A clip's bytes do not depend on its company, since oneDNN's linear layer sums each row in the same order.
+    A clip's bytes do not depend on its company, since the linear layer sums each row in the same order.
     """
 
     def __init__(self, state: dict[str, Tensor]) -> None:
@@ -55,8 +59,8 @@ class TunedLstm:
 
     @staticmethod
     def suits(state: dict[str, Tensor], device: str) -> bool:
-        # A row must fill whole vectors: torch's sigmoid rounds a scalar remainder differently.
-        return device == "cpu" and onednn.is_available() and state["weight_hh_l0"].shape[1] % 32 == 0
+        width = state["weight_hh_l0"].shape[1]
+        return device == "cpu" and kernels.padded_width(width) == width
 
     def __call__(self, clips: Sequence[Tensor]) -> list[Tensor]:
         """Maps each (steps, width) clip to the same."""
@@ -78,31 +82,50 @@ def _with_skip(clips: Sequence[Tensor], run: Callable[[rnn.PackedSequence], Tens
 
 
 class _TunedLayer:
-    """tanh(x) is 2σ(2x) - 1, and torch's sigmoid is the faster by far. So the cell is held doubled."""
-
     def __init__(self, state: dict[str, Tensor], index: int) -> None:
-        from_input, from_hidden = state[f"weight_ih_l{index}"], state[f"weight_hh_l{index}"]
-        doubled = torch.tensor([1.0, 1.0, 2.0, 1.0]).repeat_interleave(from_hidden.shape[1])
-        self._bias = doubled * (state[f"bias_ih_l{index}"] + state[f"bias_hh_l{index}"])
-        self._from_input = torch.ops.mkldnn._reorder_linear_weight(doubled[:, None] * from_input, 256)
-        self._from_hidden = torch.ops.mkldnn._reorder_linear_weight(doubled[:, None] * from_hidden, 8)
+        bias = state[f"bias_ih_l{index}"] + state[f"bias_hh_l{index}"]
+        self._from_input = Linear(state[f"weight_ih_l{index}"], None, "cpu", "float32")
+        self._from_hidden = kernels.Product(state[f"weight_hh_l{index}"].T[None], bias[None], "float32")
 
     def overwrite(self, rows: Tensor, running: list[int]) -> None:
         """Replaces the packed inputs with the outputs. `running` counts the clips at each step."""
-        linear = torch.ops.mkldnn._linear_pointwise.default
-        hidden, cell = torch.zeros(2, running[0], rows.shape[1])
+        hidden, cell = torch.zeros(2, running[0], rows.shape[1]).numpy()
+        gates = kernels.aligned(running[0], 4 * rows.shape[1])
+
+        @cache
+        def step(count: int) -> list[kernels.Call]:
+            own = gates[None, :count]
+            update = jit.bind(_update, own[0], cell[:count], hidden[:count])
+            return [*self._from_hidden(hidden[None, :count], own, own), update]
+
         done = 0
         for first in range(0, len(running), _STEPS_AT_ONCE):
             counts = running[first : first + _STEPS_AT_ONCE]
             block = rows[done : done + sum(counts)]
             done += len(block)
-            projected = linear(block, self._from_input, self._bias, "none", [], "")
-            for count, gates, output in zip(
-                counts, projected.split(counts), block.split(counts), strict=True
-            ):
-                if count < len(cell):
-                    hidden, cell = hidden[:count], cell[:count]
-                gates.add_(linear(hidden, self._from_hidden, None, "none", [], "")).sigmoid_()
-                admit, keep, candidate, show = gates.chunk(4, dim=1)
-                cell.mul_(keep).addcmul_(admit, candidate.sub_(0.5), value=4)
-                hidden = torch.mul(show, cell.sigmoid().sub_(0.5), out=output).add_(output)
+            projected, outputs = self._from_input(block).numpy(), block.numpy()
+            for count, end in zip(counts, accumulate(counts), strict=True):
+                gates[:count] = projected[end - count : end]
+                for call in step(count):
+                    call()
+                outputs[end - count : end] = hidden[:count]
+
+
+def _update(trace: Trace, gates: Array, cell: Array, hidden: Array) -> None:
+    """A kernel: one step, from (clips, 4 × width) gates."""
+    n_clips, width = cell.shape
+    for clip in trace.range(n_clips):
+        for unit in trace.range(width, trace.lanes):
+            admit, keep, candidate, show = (gates[clip, width * gate + unit] for gate in range(4))
+            cell[clip, unit] = held = _sigmoid(keep) * cell[clip, unit] + _sigmoid(admit) * _tanh(candidate)
+            hidden[clip, unit] = _sigmoid(show) * _tanh(held)
+
+
+def _sigmoid(x: Vector) -> Vector:
+    return _tanh(x * 0.5).times_plus(0.5, 0.5)
+
+
+def _tanh(x: Vector) -> Vector:
+    """(eᵃ - eᵇ) / (eᵃ + eᵇ), where a = min(2x, 0) and b = min(-2x, 0). There ELU is the exponential less 1."""
+    a, b = (elu((x * factor).clamped(">", 0), ()) for factor in (2, -2))
+    return Vector(x.trace, x.trace.builder.fdiv((a - b).value, (a + b + 2).value))

@@ -13,6 +13,7 @@ from speech_assets.codecs.codes import checked_codes
 from speech_assets.codecs.encodec.architecture import STRIDES, Architecture
 from speech_assets.codecs.encodec.lstm import PlainLstm, TunedLstm, lstm_state
 from speech_assets.codecs.engine import Conv, Elu, Layer, Network, Residual, Upsample
+from speech_assets.codecs.linear import Linear
 
 _FRAMES_AT_ONCE = 2048  # bounds the (frames, codebook size) table of distances
 
@@ -27,7 +28,11 @@ class Encodec(Codec):
         self._after = Network(after, device, config.precision)
         codebooks = [_codebook(parameters, sizes, index) for index in range(sizes.n_codebooks)]
         self._codebooks = [codebook.to(device) for codebook in codebooks[: len(self.spec.codebook_sizes)]]
-        self._squared_norms = [codebook.square().sum(dim=1) for codebook in self._codebooks]
+        # |x - c|² is |c|² - 2x·c and a constant.
+        self._distances = [
+            Linear(-2 * codebook, codebook.square().sum(dim=1), device, "float32")
+            for codebook in self._codebooks
+        ]
         parameters.check(lambda source: _decoder_parts(source, sizes))
         parameters.finish()
 
@@ -47,10 +52,10 @@ class Encodec(Codec):
         return after(lstm(before([latents])))[0][:, 0].cpu().numpy()
 
     def _codes(self, residual: Tensor) -> Tensor:
-        """(frames, latent_dim) to (codebooks, frames). |x - c|² is |c|² - 2x·c and a constant."""
+        """(frames, latent_dim) to (codebooks, frames)."""
         codes = []
-        for codebook, squared_norms in zip(self._codebooks, self._squared_norms, strict=True):
-            codes.append(torch.addmm(squared_norms, residual, codebook.T, alpha=-2).min(dim=1).indices)
+        for codebook, distances in zip(self._codebooks, self._distances, strict=True):
+            codes.append(distances(residual).min(dim=1).indices)
             residual = residual - codebook[codes[-1]]
         return torch.stack(codes)
 
