@@ -1,6 +1,7 @@
 """Finds a codec's weights on this machine or on the Hugging Face Hub. Nothing here imports torch."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -87,7 +88,7 @@ def download(model: HubModel, layouts: Sequence[Sequence[str]]) -> Weights:
 
 def cause_of(error: SpeechAssetsError) -> str:
     """What a failed download says, without its advice and its full stop."""
-    return str(error).partition(": check the name")[0].rstrip(".")
+    return re.split(r"[:.] [Cc]heck the name", str(error))[0].rstrip(".")
 
 
 def read_config(file: str) -> dict[str, Any]:

@@ -61,13 +61,13 @@ _LONG_LINE = (
 # Split, speaker, sentence, up votes, down votes.
 _SENTENCES = [
     ("train", "90001", "The market opens on Friday.", 3, 0),
-    ("train", "90002", '"Is this seat taken?"', 4, 0),
+    ("train", "90001", '"Is this seat taken?"', 4, 0),
     ("train", "90001", "My sister repairs old clocks", 3, 0),
-    ("train", "90003", "Two rivers meet below the town.", 5, 0),
-    ("train", "90002", "Please close the gate behind you.", 3, 0),
-    ("train", "90003", "Too few people voted for this.", 2, 0),
+    ("train", "90001", "Two rivers meet below the town.", 5, 0),
+    ("train", "90001", "Please close the gate behind you.", 3, 0),
+    ("train", "90001", "Too few people voted for this.", 2, 0),
     ("train", "90001", "Somebody voted against this one.", 3, 1),
-    ("train", "90002", "This recording is an empty file.", 3, 0),
+    ("train", "90001", "This recording is an empty file.", 3, 0),
     ("dev", "90003", "The soup needs more salt.", 3, 0),
     ("test", "90002", "A fox crossed the frozen field.", 4, 0),
 ]

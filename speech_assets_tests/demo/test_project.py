@@ -94,7 +94,10 @@ def test_another_project_is_left_alone(hub, tmp_path):
 @pytest.mark.parametrize("repo", sorted(ALWAYS_SERVED))
 def test_a_model_that_nothing_can_replace_is_named(hub, tmp_path, repo):
     hub.remove(repo)
-    with pytest.raises(SpeechAssetsError, match=f"The demo needs .*{repo}.* a connection to the Hub"):
+    with pytest.raises(
+        SpeechAssetsError,
+        match=f"The demo needs .*{repo}.*Forbidden.. Run it again with a connection to the Hub",
+    ):
         written(tmp_path)
     assert not list(tmp_path.iterdir())
 
