@@ -5,6 +5,7 @@ as their parent, so a model is loaded once however many partitions there are.
 """
 
 import atexit
+import multiprocessing.util
 import os
 import signal
 import threading
@@ -119,6 +120,8 @@ def _pool(device: str, size: int) -> Executor:
     if device not in _pools:
         executor = loky.ProcessPoolExecutor(size, initializer=_start, initargs=(os.getpid(),), env=ONE_THREAD)
         _pools[device] = size, executor
+        # A child of `multiprocessing`, such as a run launched from the UI, waits for its children as it ends.
+        multiprocessing.util.Finalize(None, stop, exitpriority=100)
     return _pools[device][1]
 
 
