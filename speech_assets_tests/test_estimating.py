@@ -33,7 +33,7 @@ def test_it_foresees_the_build_of_librispeech_and_of_another_cap(make_bench, sha
     status, out, _ = bench.cli("estimate", "speech")
     assert status == 0
     assert "with nothing to encode" in out
-    assert "max_tokens: 2048" in out
+    assert "another max_tokens: codebooks 512 1024 2048 4096" in " ".join(out.split())
 
 
 @pytest.mark.parametrize("kind", ["manifest", "webdataset"])

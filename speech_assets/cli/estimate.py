@@ -38,7 +38,12 @@ def estimate(context: typer.Context, dataset: DatasetName, as_json: AsJson = Fal
     free = "" if found.free_bytes is None else f", of {size(found.free_bytes)} free"
     out.print(f"Time: about {duration(found.seconds / 3600)}, with {encoding} to encode")
     out.print(f"Disk: about {size(found.disk_bytes)}{free}")
-    out.print(*found.notes, "", "What other settings would keep:", sep="\n")
+    out.print(
+        *found.notes,
+        "",
+        f"What would be kept with another {list(found.alternatives[0].settings)[-1]}:",
+        sep="\n",
+    )
     out.print(_alternatives(found.alternatives))
 
 
@@ -51,7 +56,7 @@ def _alternatives(alternatives: "list[Alternative]") -> "Table":
     rows: dict[tuple[str, ...], list[str]] = {}
     for one in alternatives:
         rows.setdefault(tuple(f"{one.settings[name]:g}" for name in first), []).append(duration(one.hours))
-    limits = dict.fromkeys(f"{last}: {one.settings[last]:g}" for one in alternatives)
+    limits = dict.fromkeys(f"{one.settings[last]:g}" for one in alternatives)
     table = Table(*first, *limits, box=box.SIMPLE_HEAD)
     for labels, cells in rows.items():
         table.add_row(*labels, *cells)

@@ -18,7 +18,7 @@ from speech_assets import blobs, sources
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.rows import BATCH_ROWS, read_tables, write_tables
 from speech_assets.sample import Archive, Drop, Sample
-from speech_assets.stages import evidence
+from speech_assets.stages import evidence, screening
 from speech_assets.stages.dataset import Dataset
 from speech_assets.stages.partitions import Unit, cut, partition_key
 from speech_assets.store import sql
@@ -130,7 +130,8 @@ def _settings(dataset: Dataset) -> str:
     """Everything besides the corpus that decides a listing, the readers' own code included."""
     readers = sorted(Path(sources.__file__).parent.glob("*.py"))
     code = [blobs.stamp(str(file)) for file in (*readers, __file__)]
-    return fingerprint(repr(dataset.recipe.source), dataset.recipe.partition_size, dataset.limit, code)
+    recipe, exclusions = dataset.recipe, sorted(screening.read_exclusions(dataset.recipe))
+    return fingerprint(repr(recipe.source), recipe.partition_size, exclusions, dataset.limit, code)
 
 
 def read_entries(path: Path) -> Iterator[Entry]:
@@ -143,6 +144,7 @@ def _list(dataset: Dataset, tally: Counter[str]) -> Iterator[tuple[str, int, str
     """The lines of the listing. `tally` counts drops by reason, and archives under the empty name."""
     encode = msgspec.msgpack.Encoder().encode
     stamp = functools.lru_cache(maxsize=16)(blobs.stamp)  # a recording's segments, a tar's members
+    exclusions = screening.read_exclusions(dataset.recipe)
     for number, source in enumerate(dataset.recipe.source):
         found = None
         for found in source.scan() if dataset.limit is None else _first(source, dataset.limit):
@@ -151,6 +153,10 @@ def _list(dataset: Dataset, tally: Counter[str]) -> Iterator[tuple[str, int, str
                 yield found.name, found.weight, None, encode(Entry(number, None, found, stamp(found.path)))
                 continue
             origin, found.origin = _valid(found.origin), ""
+            if exclusions and (drop := screening.excluded(found, exclusions)):  # their words are not stored
+                found = Sample(
+                    found.id, "", speaker=found.speaker, split=found.split, unit=found.unit, drop=drop
+                )
             try:
                 entry = encode(Entry.of(number, found, stamp))
             except (UnicodeEncodeError, OverflowError):

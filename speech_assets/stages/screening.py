@@ -5,7 +5,7 @@ from typing import Any
 
 from speech_assets.recipe import Filter, Recipe
 from speech_assets.rows import Row
-from speech_assets.sample import Drop
+from speech_assets.sample import Drop, Sample
 from speech_assets.sources.exclusions import read_entries
 
 LONGEST_TEXT = 100_000
@@ -17,7 +17,7 @@ def read_exclusions(recipe: Recipe) -> frozenset[str]:
     return frozenset().union(*(read_entries(recipe.exclude).values() if recipe.exclude else ()))
 
 
-def excluded(row: Row, exclusions: frozenset[str]) -> Drop | None:
+def excluded(row: Row | Sample, exclusions: frozenset[str]) -> Drop | None:
     for name, listed in ((row.id, "sample"), (row.speaker, "sample's speaker")):
         if name and name.lower() in exclusions:
             return Drop("excluded", f"The exclusion file lists this {listed}.", setting="exclude")

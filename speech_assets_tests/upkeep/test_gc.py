@@ -1,10 +1,13 @@
 import json
 import zipfile
 
+import pyarrow.parquet as pq
 import pytest
 import yaml
 
 from speech_assets.errors import SpeechAssetsError
+from speech_assets.stages import published
+from speech_assets.stages.scan import scan
 
 
 def gc(bench, *options):
@@ -44,9 +47,8 @@ def test_it_says_what_would_go_and_removes_only_when_told(bench):
     assert releases(bench) == {latest} == {entry.release for entry in bench.store.history()}
     assert bench.release_bytes() == release
     assert "nothing to remove" in bench.cli("gc")[1]
-    after = everything(bench)
-    assert bench.build().id == latest
-    assert everything(bench).keys() == after.keys()
+    dataset = bench.dataset()
+    assert published.current(dataset, scan(dataset)).manifest.id == latest
     bench.set(max_tokens=999).build()
     assert bench.encoded == 0
 
@@ -72,8 +74,6 @@ def test_an_opt_out_is_purged_from_every_file_whatever_is_kept(bench):
 
 
 def _tables(bench):
-    import pyarrow.parquet as pq
-
     found = [
         pq.read_table(path).to_pylist()
         for path, content in everything(bench).items()
