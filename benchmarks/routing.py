@@ -24,7 +24,6 @@ from speech_assets.arrays import to_npy
 from speech_assets.scoring.names import EMOTIONS, SCORES
 
 PROCESSES = 2
-SAMPLES_A_TAR = 2500
 CARD_CAP_SHARE = 10_000 / 71_242_881
 WORDS = (
     "the quick brown fox jumps over a lazy dog while seven weary travellers watch from an old stone bridge "
@@ -74,7 +73,7 @@ def _cap(n_samples: int) -> int:
     return PROCESSES * max(1, round(n_samples * CARD_CAP_SHARE / PROCESSES))
 
 
-def generate(folder: Path, n_samples: int, *, one_frame: bool) -> list[Path]:
+def generate(folder: Path, n_samples: int, *, one_frame: bool, samples_a_tar: int = 2500) -> list[Path]:
     """Tars in the card's format: 3 to 17 s of speech with a reference of 3 to 10 s, or a frame of each."""
     from speech_assets.formats.tar_shards import write_samples
 
@@ -104,8 +103,8 @@ def generate(folder: Path, n_samples: int, *, one_frame: bool) -> list[Path]:
 
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    for start in range(0, n_samples, SAMPLES_A_TAR):
-        write_samples(folder / f"{start:09}.tar", samples(start, min(start + SAMPLES_A_TAR, n_samples)))
+    for start in range(0, n_samples, samples_a_tar):
+        write_samples(folder / f"{start:09}.tar", samples(start, min(start + samples_a_tar, n_samples)))
     return sorted(folder.iterdir())
 
 
@@ -135,7 +134,7 @@ def _ours(scratch: Path, cap: int) -> Timing:
     datasets = {
         n: {**settings, "source": {"kind": "latent_tars", "path": str(p)}} for n, p in corpora.items()
     }
-    generate(corpora["warm_up"], 2, one_frame=True)
+    generate(corpora["warm_up"], 4 * PROCESSES, one_frame=True, samples_a_tar=1)
     (scratch / "out" / "speech_assets.yaml").write_text(json.dumps({"datasets": datasets}))
     build(Dataset(Project(scratch / "out"), "warm_up"))
     ready = time.perf_counter()

@@ -1,5 +1,6 @@
 """Which buckets a sample falls in. An axis is the emotions or one attribute, and gives it one at most."""
 
+import itertools
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple, Self
@@ -93,7 +94,7 @@ class Routing:
             shown = [f"{edge:z.1f}" for edge in edges]
             self.buckets += [
                 Bucket(name, str(step), f"attributes/{FOLDERS.get(name, name)}/bucket_{step}_{low}_to_{high}")
-                for step, (low, high) in enumerate(zip(shown, shown[1:], strict=False))
+                for step, (low, high) in enumerate(itertools.pairwise(shown))
             ]
 
     def route(self, scores: np.ndarray, seconds: np.ndarray, characters: np.ndarray) -> Routes:

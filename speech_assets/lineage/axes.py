@@ -10,7 +10,9 @@ from typing import Any
 import msgspec
 import pyarrow.parquet as pq
 
+from speech_assets.formats.bucket_facts import place_of
 from speech_assets.formats.routing import EMOTION, NONE, Bucket
+from speech_assets.store.sql import quote
 
 
 class Legend(msgspec.Struct, frozen=True):
@@ -24,6 +26,15 @@ class Legend(msgspec.Struct, frozen=True):
 def read_legend(ledger: Path) -> Legend:
     with ledger.open("rb") as file:
         return msgspec.json.decode(pq.read_metadata(file).metadata[b"legend"], type=Legend)
+
+
+def standing_at(legend: Legend, shard: str, row: int) -> str:
+    """SQL for the sample in a row of a shard. A ledger's `file` and `row` give only one of its places."""
+    place = place_of(shard)
+    bucket = [bucket.folder for bucket in legend.buckets].index(place.folder)
+    rank = place.tar * legend.samples_per_tar + row
+    tree = quote(f'"tree":"{place.split}"')
+    return f"contains(notes, {tree}) AND contains(split_part(notes, '\"ranks\"', 2), '[{bucket},{rank}]')"
 
 
 def expand(account: dict[str, Any], legend: Legend) -> dict[str, Any]:

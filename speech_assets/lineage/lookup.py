@@ -76,6 +76,10 @@ def _at_row(ledger: Ledger, name: str) -> list[Account]:
     }
     row = int(re.sub("[,_]", "", number))
     for file, count in rows.items():
+        if row < count and "bucket_cap" in ledger.store.manifest(ledger.release).recipe:
+            from speech_assets.lineage import axes
+
+            return _one_sample(ledger, name, axes.standing_at(axes.read_legend(ledger.path), file, row))
         if row < count:
             return _one_sample(ledger, name, f'file = {quote(file)} AND "row" = {row}')
         row -= count

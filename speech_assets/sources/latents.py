@@ -31,7 +31,7 @@ def count_frames(start: bytes, size: int, duration_s: float | None, name: str) -
 
 
 def read_latent(content: bytes, frames: int | None = None, name: str = "latent") -> np.ndarray:
-    """Finite float32 of (frames, 128), or else `Rejected`. Bare bytes are float32 unless `frames` says not."""
+    """Finite float32 of (frames, 128), or else `Rejected`. `frames` tells bare float16 from float32."""
     if content.startswith(_MAGIC):
         found, dtype, order, offset = _layout(content, name)
     else:

@@ -58,7 +58,7 @@ def _pack_row(row: Row) -> bytes | None:
 
 
 def read_scores(path: str) -> Iterator[Scored]:
-    """The records of a table of `id`, `caption`, and either a column for each score or `annotation_scores`."""
+    """A table of `id`, `caption`, and either a column for each score or `annotation_scores`."""
     any_scores, problem = False, ""
     for row in read_table(path, _TABLE):
         record = _record(row)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,6 +24,7 @@ from speech_assets.stages.partitioned import Stage
 NAME = "bucketed"
 ROUTING = ("emotions", "emotion_threshold", "attributes", "seed")
 SCREENING = ("filters", "min_duration_s", "max_duration_s", "min_chars_per_s", "max_chars_per_s")
+LARGEST_NOTED = 1e12
 _ABSENT = PACKED.pack(*[math.nan] * len(SCORES))
 
 
@@ -72,7 +72,7 @@ class Bucketed(Stage):
                 "buckets": pa.ListArray.from_arrays(starts, routes.buckets[falls]),
                 "draw": pa.array([draw(recipe.seed, name) for name in table["id"].to_pylist()], pa.int64()),
                 "top_score": pa.array(routes.values[:, 0], from_pandas=True),
-                "notes": pa.array(_notes(routes), pa.string(), mask=~kept),
+                "notes": pc.if_else(kept, _notes(routes), None),
                 "scored_sha256": pa.repeat(upstream.name, len(table)),
                 "scored_size": pa.repeat(upstream_size, len(table)),
             }
@@ -86,15 +86,19 @@ def _listed(names: pa.ChunkedArray, exclusions: frozenset[str]) -> np.ndarray:
     return np.array([(name or "").lower() in exclusions for name in names.to_pylist()], bool)
 
 
-def _notes(routes: Routes) -> list[bytes]:
+def _notes(routes: Routes) -> pa.Array:
     """As `lineage/axes.py` reads them. Attributes are rounded, since a ledger holds them for every input."""
-    with np.errstate(over="ignore"):
-        values = np.column_stack([routes.values[:, 0], routes.values[:, 1:].round(3)])
-    buckets = np.column_stack([routes.top, routes.buckets[:, 1:]])
-    encode = msgspec.json.Encoder().encode
-    return [
-        encode({"values": v, "buckets": b}) for v, b in zip(values.tolist(), buckets.tolist(), strict=True)
-    ]
+    attributes = routes.values[:, 1:].clip(-LARGEST_NOTED, LARGEST_NOTED).round(3)
+    values = _joined(np.column_stack([routes.values[:, 0], attributes]))
+    buckets = _joined(np.column_stack([routes.top, routes.buckets[:, 1:]]))
+    return pc.binary_join_element_wise('{"values":[', values, '],"buckets":[', buckets, "]}", "")
+
+
+def _joined(matrix: np.ndarray) -> pa.Array:
+    """Each row as the inside of a JSON array."""
+    cells = pa.array(matrix.ravel(), from_pandas=True).cast(pa.string()).fill_null("null")
+    starts = np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1]
+    return pc.binary_join(pa.ListArray.from_arrays(starts, cells), ",")
 
 
 def _screen(

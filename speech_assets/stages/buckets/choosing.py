@@ -132,7 +132,8 @@ def _inspect(dataset: Dataset, db: duckdb.DuckDBPyConnection) -> int:
         db.register("inspected", inspected)
         db.execute("""
             INSERT INTO digests SELECT part, position, digest, ref_digest FROM inspected WHERE reason IS NULL;
-            INSERT INTO verdicts BY NAME SELECT * EXCLUDE (digest, ref_digest) FROM inspected WHERE reason IS NOT NULL;
+            INSERT INTO verdicts BY NAME
+                SELECT * EXCLUDE (digest, ref_digest) FROM inspected WHERE reason IS NOT NULL;
         """)
         n_bad += len(inspected) - inspected["reason"].null_count
     return n_bad

@@ -77,7 +77,8 @@ class Buckets(Layout):
                     replace(list([bucket, rank] ORDER BY bucket)::TEXT, ' ', '') AS ranks
                 FROM winners GROUP BY ALL
             )
-            JOIN (SELECT part, position, notes, to_json(reference.id) AS reference FROM chosen) USING (part, position);
+            JOIN (SELECT part, position, notes, to_json(reference.id) AS reference FROM chosen)
+                USING (part, position);
         """)
 
     def _describe(self, dataset: Dataset, db: duckdb.DuckDBPyConnection) -> None:
@@ -101,7 +102,8 @@ class Buckets(Layout):
         if listed:
             names = ", ".join(sql.quote(sha256) for sha256, _ in listed)
             said = f"""(
-                SELECT [{names}][file_index::INTEGER + 1] AS scored_sha256, file_row_number AS position, scores, caption
+                SELECT [{names}][file_index::INTEGER + 1] AS scored_sha256,
+                    file_row_number AS position, scores, caption
                 FROM {sql.parquet(*(dataset.work.verified(Stored(*file)) for file in listed))}
             )"""
         own = ", ".join(f"{name} := NULL" for name in CLIP_COLUMNS if name != "duration_s")
