@@ -40,7 +40,7 @@ COLUMNS = {
 
 
 def synthetic_project(folder: Path, rows: int, every: int = 16) -> None:
-    """A project whose dataset `speech` has a ledger and a manifest, and no shards. One in `every` is dropped."""
+    """A project whose dataset `speech` has a ledger, and no shards. One input in `every` is dropped."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / RECIPE_FILE).write_text(
         "datasets: {speech: {preset: dac_3cb, source: {kind: librispeech, path: corpus}}}\n"

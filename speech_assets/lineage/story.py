@@ -29,7 +29,8 @@ def story(ledger: Ledger, name: str, releases: int = RELEASES_TOLD) -> Account:
 
 def history(ledger: Ledger, sample: str, releases: int) -> list[dict[str, Any]]:
     """The outcome in each of the last releases whose ledger is still kept, oldest first."""
-    events, before = [], None
+    events: list[dict[str, Any]] = []
+    before = None
     for entry in ledger.store.history()[-releases:] if releases > 0 else []:
         if not (path := ledger.store.ledger_path(entry.release)).exists():
             continue

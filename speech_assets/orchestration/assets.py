@@ -7,7 +7,7 @@ import dagster as dg
 
 from speech_assets.errors import EXPLAINED, explain, explaining
 from speech_assets.formats.base import Format
-from speech_assets.formats.suites import CheckResult, ChecksFailed, merge, require
+from speech_assets.formats.suites import CheckResult, ChecksFailed, require
 from speech_assets.orchestration import metadata
 from speech_assets.orchestration.processes import note_process
 from speech_assets.orchestration.resources import Datasets
@@ -26,13 +26,15 @@ BACKFILL_TAG = "dagster/backfill"
 SCAN_VERSION = "listing"
 """A version that changed with the corpus would make Dagster call every partition stale."""
 PARTITIONS_A_RUN = 32
-"""In a backfill. A run pays for a process, imports and a model, and its partitions share their verdicts."""
+"""In a backfill. A run pays for a process, imports and a model, and its partitions fail together."""
 
 
 class Outcome(NamedTuple):
     version: str
     metadata: Mapping[str, Any]
     checks: Sequence[CheckResult] = ()
+    parts: Mapping[str, "Outcome"] = {}
+    """In a run of several partitions, the outcome of each."""
 
 
 Work = Callable[[dg.AssetExecutionContext, Dataset], Outcome | None]
@@ -112,7 +114,7 @@ def _asset(spec: dg.AssetSpec, checks: Mapping[str, str], work: Work) -> dg.Asse
     )
     def asset(
         context: dg.AssetExecutionContext, datasets: dg.ResourceParam[Datasets]
-    ) -> Iterator[dg.MaterializeResult | dg.AssetCheckResult]:
+    ) -> Iterator[dg.MaterializeResult | dg.AssetCheckResult | dg.AssetCheckEvaluation]:
         if not is_attended(context.run):
             note_process(context.instance, context.run.run_id)
         # A blocking check does not stop a backfill's later runs, so a failed one raises instead.
@@ -124,10 +126,24 @@ def _asset(spec: dg.AssetSpec, checks: Mapping[str, str], work: Work) -> dg.Asse
                 context, spec.key, error.results if isinstance(error, ChecksFailed) else ()
             )
             raise dg.Failure(explain(error), allow_retries=False) from None
-        if outcome and spec.key in context.selected_asset_keys:
+        if outcome is None:
+            return
+        if spec.key in context.selected_asset_keys:
+            for partition, part in outcome.parts.items():
+                context.add_asset_metadata(part.metadata, partition_key=partition)
             version = dg.DataVersion(outcome.version)
             yield dg.MaterializeResult(asset_key=spec.key, metadata=outcome.metadata, data_version=version)
-        yield from _check_results(context, spec.key, outcome.checks if outcome else ())
+        yield from _check_results(context, spec.key, outcome.checks)
+        for partition, part in outcome.parts.items():  # a result cannot name its partition
+            for result in _check_results(context, spec.key, part.checks):
+                yield dg.AssetCheckEvaluation(
+                    spec.key,
+                    str(result.check_name),
+                    result.passed,
+                    result.metadata,
+                    severity=result.severity,
+                    partition=partition,
+                )
 
     return asset
 
@@ -169,10 +185,7 @@ def _partitions(stages: Sequence[Stage]) -> Work:
         )
         if len(outcomes) <= 1:
             return next(iter(outcomes.values()), None)
-        for key, outcome in outcomes.items():
-            context.add_asset_metadata(outcome.metadata, partition_key=key)
-        version = fingerprint([outcome.version for outcome in outcomes.values()])
-        return Outcome(version, {}, merge(check for outcome in outcomes.values() for check in outcome.checks))
+        return Outcome(fingerprint([outcome.version for outcome in outcomes.values()]), {}, parts=outcomes)
 
     return work
 

@@ -52,7 +52,7 @@ def write_report(dataset: Dataset, ledger: Ledger, target: Path, *, kept: int, d
         "listed": listed,
         "meanings": REASONS,
         "speakers": distributions.speakers(ledger, SPEAKERS_LISTED),
-        "plots": plots(ledger, release and release.format, dpi=200),
+        "plots": plots(ledger, release.format if release else None, dpi=200),
         "clips": listening.dropped_clips(ledger, speech_cache(dataset), dropped),
         **(_of_release(dataset, ledger, release, kept) if release else {}),
         "blocks": table.blocks(ledger, listed),

@@ -5,6 +5,7 @@ import io
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -41,7 +42,8 @@ def plots(ledger: Ledger, output: Format | None, dpi: int) -> dict[str, str]:
         axes.legend(frameon=False, ncols=4, loc="lower right", bbox_to_anchor=(1, 0.98), borderaxespad=0)
 
     inked = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color")
-    with rc_context({"font.size": 8, "text.parse_math": False, **dict.fromkeys(inked, INK)}):
+    style: Any = {"font.size": 8, **dict.fromkeys(inked, INK)}
+    with rc_context(style):
         if durations := histogram(ledger, "duration_s"):
             with drawing("Durations", _across("seconds", durations)) as axes:
                 _stack(axes, durations)

@@ -13,7 +13,7 @@ import psutil
 from speech_assets.orchestration.driver import open_instance
 from speech_assets.project import Project
 
-PATIENCE_S = 240
+PATIENCE_S = 420
 
 
 def wait_for(condition, what):

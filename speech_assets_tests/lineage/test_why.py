@@ -91,7 +91,7 @@ def test_a_miss_is_an_error_with_near_matches(mixed, name, words):
 
 def test_near_matches_are_found_anywhere_in_a_large_ledger(tmp_path):
     synthetic_project(tmp_path, 300_000)
-    for typed, meant in [("00100-004000-0007x", "00100-004000-0007"), ("-005999-0049", "00149-005999-0049")]:
+    for typed, meant in [("00100-004000-0007x", "00100-004000-0007"), ("005999-0049", "00149-005999-0049")]:
         assert f"did you mean `{meant}`" in run_in_process("-C", tmp_path, "why", "speech", typed)[2]
 
 

@@ -129,7 +129,12 @@ def test_a_backfills_run_takes_a_range_of_partitions_even_one_that_is_gone(bench
     keys = ui.instance.get_dynamic_partitions("speech")
     assert keys[1:] == [partition.key for partition in last_scan(bench.store).partitions]
     span = {"dagster/asset_partition_range_start": keys[0], "dagster/asset_partition_range_end": keys[-1]}
-    events = ui.run("partition", tags=span).asset_materializations_for_node("speech__encoded")
+    result = ui.run("partition", tags=span)
+    checked = [
+        check.partition for check in result.get_asset_check_evaluations() if check.check_name == "labels"
+    ]
+    assert checked == keys[1:]
+    events = result.asset_materializations_for_node("speech__encoded")
     counts = {event.partition: event.metadata.get("clips encoded now") for event in events}
     assert counts == {UNSCANNED: None, **dict.fromkeys(keys[1:], dg.MetadataValue.int(1))}
 
