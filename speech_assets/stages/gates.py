@@ -1,5 +1,6 @@
 """The two gates that keep an unattended build from publishing a damaged corpus."""
 
+import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from speech_assets.formats.suites import CheckResult
@@ -10,7 +11,7 @@ from speech_assets.stages.layouts import layout_of
 from speech_assets.stages.scan import Scan
 from speech_assets.stages.selected import Selection
 from speech_assets.store import files, sql
-from speech_assets.store.datasets import read_manifest
+from speech_assets.store.datasets import MANIFEST
 
 CHECKS = {
     "fault_gate": "Few inputs were lost to faults, such as missing or unreadable files.",
@@ -66,15 +67,26 @@ def _faults(dataset: Dataset, selection: Selection) -> CheckResult:
 
 def _shrinkage(dataset: Dataset, selection: Selection) -> CheckResult:
     latest = None if dataset.limit else dataset.store.latest()
-    manifest = read_manifest(dataset.store.release_path(latest)) if latest else None
-    lost = manifest.inputs - selection.inputs if manifest else 0
-    if manifest is None or lost <= dataset.recipe.gates.max_shrink_share * manifest.inputs:
+    before = _inputs_of(dataset, latest) if latest else 0
+    if (lost := before - selection.inputs) <= dataset.recipe.gates.max_shrink_share * before:
         return CheckResult("shrink_gate", selection.inputs)
     finding = (
-        f"the corpus has {selection.inputs:,} inputs where release {latest} had {manifest.inputs:,}. "
+        f"the corpus has {selection.inputs:,} inputs where release {latest} had {before:,}. "
         "Is a disk unmounted? If it was meant, set `gates: {max_shrink_share: 1}` for one build"
     )
-    return CheckResult("shrink_gate", manifest.inputs, lost, findings=(finding,))
+    return CheckResult("shrink_gate", before, lost, findings=(finding,))
+
+
+def _inputs_of(dataset: Dataset, release: str) -> int:
+    """The ledger stands in for a damaged manifest, which must not stop the build that would mend it."""
+    folder = dataset.store.release_path(release)
+    if (dataset.index.checksum(folder / MANIFEST) or "").startswith(release):
+        return dataset.store.manifest(release).inputs
+    try:
+        with dataset.store.ledger_path(release).open("rb") as ledger:
+            return pq.read_metadata(ledger).num_rows
+    except (OSError, ValueError):  # it is gone or damaged too
+        return 0
 
 
 def _anything(dataset: Dataset, selection: Selection) -> CheckResult:

@@ -1,5 +1,6 @@
 """`published`: assembles a release, checks it, and only then makes it the latest."""
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from importlib.metadata import version
@@ -8,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from speech_assets.errors import SpeechAssetsError
 from speech_assets.formats import card, suites
 from speech_assets.formats.base import Expectation, Format
 from speech_assets.formats.suites import CheckResult
@@ -65,7 +67,9 @@ def current(dataset: Dataset, scan: Scan) -> Publication | None:
         return None
     whole = (dataset.index.checksum(store.release_path(release) / MANIFEST) or "").startswith(release)
     traced = dataset.index.checksum(store.ledger_path(release)) == selection.ledger.sha256
-    return found if whole and traced else None
+    with contextlib.suppress(SpeechAssetsError):  # a damaged record is written again
+        return found if whole and traced and store.provenance(release) else None
+    return None
 
 
 def publish(dataset: Dataset, scan: Scan) -> Publication:

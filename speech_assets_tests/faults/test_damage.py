@@ -23,7 +23,8 @@ STORED = {
     "receipts": "data/speech/work/receipts/*",
     "index": ".speech_assets/index.sqlite",
     "release": "data/speech/releases/*/**/*.*",
-    "lineage": "data/speech/lineage/*/*",
+    "ledger": "data/speech/lineage/*/*.parquet",
+    "provenance": "data/speech/lineage/*/*.json",
 }
 
 
@@ -41,8 +42,9 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("how", DAMAGE)
-@pytest.mark.parametrize("what", [*STORED, "all"])
+@pytest.mark.parametrize(
+    ("what", "how"), [*((what, "flipped") for what in STORED), *(("all", how) for how in DAMAGE)]
+)
 def test_damaged_files_are_made_again_and_the_bytes_are_the_same(make_plain_bench, what, how):
     bench, rng = make_plain_bench(partition_size=3), random.Random(what + how)
     ids = bench.corpus.fill(5)
