@@ -9,7 +9,7 @@ import dagster as dg
 
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.orchestration import refresh
-from speech_assets.orchestration.assets import ATTENDED_TAG
+from speech_assets.orchestration.assets import ATTENDED_TAG, is_attended
 from speech_assets.orchestration.graph import definitions
 from speech_assets.project import Project
 from speech_assets.stages import partitioned
@@ -77,9 +77,12 @@ def run_partitions(
                     )
             busy = sum(run.status == dg.DagsterRunStatus.STARTED for run in runs)
             dataset.progress.note(f"running on {busy} of the workers" if busy else "waiting for a worker")
-    finally:
-        for run_id in flying:
-            instance.run_launcher.terminate(run_id)
+    finally:  # Ctrl-C may have come between a run's creation and its entry in `flying`
+        left = dg.RunsFilter(
+            job_name=job.name, statuses=refresh.UNFINISHED, tags={ATTENDED_TAG: dataset.name}
+        )
+        for run in filter(is_attended, instance.get_runs(left)):
+            instance.run_launcher.terminate(run.run_id)
 
 
 def _room(instance: dg.DagsterInstance) -> int:

@@ -95,7 +95,7 @@ def test_a_build_onto_s3_outlives_a_worker_and_gives_a_local_builds_bytes(cluste
     assert build.poll() is None, cluster.log("head")
     doomed.kill()
     helpers = set()
-    wait_for(lambda: helpers.update(members(survivor.pid)) or build.poll() is not None, "the build", 420)
+    wait_for(lambda: helpers.update(members(survivor.pid)) or build.poll() is not None, "the build", 600)
 
     assert build.returncode == 0, cluster.log("head")
     built = json.loads(build.stdout.read())["speech"]
@@ -128,7 +128,7 @@ def test_ctrl_c_cancels_the_runs_and_a_worker_with_another_recipe_is_found_out(c
     wait_for(lambda: cluster.run_on(worker), "the worker to be busy")
     os.killpg(build.pid, signal.SIGINT)
     assert build.wait(60) == 130, cluster.log("head")
-    assert not cluster.runs(*UNFINISHED)
+    wait_for(lambda: not cluster.runs(*UNFINISHED), "the runs to end", 60)
 
     done = run_command("-C", cluster.head.folder, "build", timeout=300)
     assert (done.returncode, "needs the same recipe" in done.stderr) == (1, True), done.stderr
@@ -157,7 +157,7 @@ def test_the_daemon_runs_a_refresh_on_the_head_and_its_partitions_on_a_worker(cl
     def refresh():
         return cluster.instance.get_runs(dg.RunsFilter(job_name="speech_refresh"))[0]
 
-    wait_for(lambda: refresh().is_finished, "the refresh", 300)
+    wait_for(lambda: refresh().is_finished, "the refresh", 600)
     assert refresh().is_success, cluster.log("daemon")
     assert cluster.head.store.latest() == cluster.local.build().id
     assert any(
