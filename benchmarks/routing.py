@@ -6,6 +6,7 @@ that the same share is written and the rates can be projected. The samples are s
 
 import json
 import multiprocessing
+import os
 import shutil
 import time
 from collections import Counter
@@ -110,6 +111,8 @@ def generate(folder: Path, n_samples: int, *, one_frame: bool, samples_a_tar: in
 
 def _alone(side: Callable[[Path, int], Timing], scratch: Path, cap: int) -> tuple[Timing, int]:
     """Runs one side in a new process. Also gives the most memory that it and its workers held together."""
+    for tar in (scratch / "tars").iterdir():  # into the page cache: a slow disk would flatter our side
+        shutil.copyfile(tar, os.devnull)
     peak_bytes = 0
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         future = process.submit(side, scratch, cap)

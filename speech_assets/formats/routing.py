@@ -112,6 +112,6 @@ class Routing:
             buckets[:, 0] = np.where(values[:, 0] >= self.threshold, top, NONE)
         for axis, (name, edges) in enumerate(self.edges.items(), 1):
             values[:, axis] = measured = measures[:, MEASURES.index(name)]
-            steps = np.searchsorted(edges[1:-1], measured, side="right")
-            buckets[:, axis] = np.where(np.isnan(measured), NONE, self.first[name] + steps)
+            buckets[:, axis] = self.first[name] + np.searchsorted(edges[1:-1], measured, side="right")
+        buckets[np.isnan(values)] = NONE
         return Routes(values, buckets, top)

@@ -1,9 +1,11 @@
 """Writes a selection's shards, and checks each as it reads back. A shard made before is taken as it is."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from speech_assets.formats import suites
@@ -35,9 +37,14 @@ def write_shards(dataset: Dataset, selection: Selection) -> tuple[dict[str, Stor
         file = work.receipt("shard", keys[shard], Stored)
         return file if file and work.intact(file) else None
 
-    def write(shard: Shard) -> Written:
+    def places_of(group: Sequence[Shard]) -> Iterator[pa.Table]:
         with places.open("rb") as opened:
-            rows = pq.read_table(opened, filters=[("file", "=", shard.name)]).sort_by("row")
+            rows = pq.read_table(opened, filters=[("file", "in", [shard.name for shard in group])])
+        rows = rows.sort_by([("file", "ascending"), ("row", "ascending")])  # as the shards are
+        ends = itertools.accumulate(shard.rows for shard in group)
+        return (rows.slice(end - shard.rows, shard.rows) for shard, end in zip(group, ends, strict=True))
+
+    def write(shard: Shard, rows: pa.Table) -> Written:
         records = layout_of(dataset.format_class).records(dataset, rows)
         file = work.add(lambda path: dataset.format.write_shard(path, records))
         ids = rows["id"].to_pylist()
@@ -51,14 +58,14 @@ def write_shards(dataset: Dataset, selection: Selection) -> tuple[dict[str, Stor
         results = [CheckResult(name, unchanged_rows) for name in dataset.format.checks]
         for group in _groups([shard for shard in selection.shards if shard.name not in stored]):
             dataset.progress.note("writing shards")
-            written = list(threads.map(write, group))
+            written = list(threads.map(write, group, places_of(group)))
             ids = [sample for shard in written for sample in shard.ids]
             facts = [part for shard in written for part in shard.facts]
             results = suites.merge(results + suites.validate(dataset.format.expectations(), ids, facts))
             suites.require(results)
-            for shard, (file, _, _) in zip(group, written, strict=True):
-                work.record("shard", keys[shard], file)
-                stored[shard.name] = file
+            made = [shard.file for shard in written]
+            list(threads.map(work.record, itertools.repeat("shard"), [keys[shard] for shard in group], made))
+            stored.update(zip([shard.name for shard in group], made, strict=True))
     finally:
         threads.shutdown(cancel_futures=True)
     return stored, results

@@ -18,7 +18,7 @@ from speech_assets.stages.buckets import tars
 from speech_assets.stages.buckets.scored import output_of
 from speech_assets.stages.dataset import Dataset
 
-SAMPLES_A_TASK = 256
+LATENTS_A_TASK = 256
 BATCH_ROWS = 16_384
 BAND = "floor(8 * log2(draw::DOUBLE + 1))::SMALLINT"
 """Draws are counted in about 500 bands, each 9% wider than the last, so that only a shortlist is sorted."""
@@ -142,18 +142,15 @@ def _inspect(dataset: Dataset, db: duckdb.DuckDBPyConnection) -> int:
 def _verdicts(dataset: Dataset, samples: list[tuple]) -> Iterator[tuple]:
     """Rows of `INSPECTED`."""
     members = {}
-    for part, position, tar, offset, size, frames, *reference in samples:
+    for part, position, tar, offset, size, frames, ref_offset, ref_size, ref_frames in samples:
         members[part, position] = [tars.Member(tar, offset, size, frames)]
-        if None not in reference:
-            members[part, position].append(
-                tars.Member(tar, reference[0], reference[1], reference[2], "reference")
-            )
+        if ref_size is not None:
+            members[part, position].append(tars.Member(tar, ref_offset, ref_size, ref_frames, "reference"))
     flat = list(itertools.chain.from_iterable(members.values()))
-    step = min(SAMPLES_A_TASK, -(-len(flat) // dataset.workers.cores))
+    step = min(LATENTS_A_TASK, -(-len(flat) // dataset.workers.cores))
     found: dict[tars.Member, str | Drop] = {}
-    for _, results in dataset.workers.on_cpu(
-        tars.inspect, (flat[n : n + step] for n in range(0, len(flat), step))
-    ):
+    work = (flat[start : start + step] for start in range(0, len(flat), step))
+    for _, results in dataset.workers.on_cpu(tars.inspect, work):
         found |= results
     for place, own in members.items():
         latent, reference, *_ = *(found[member] for member in own), None

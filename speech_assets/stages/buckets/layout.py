@@ -51,7 +51,10 @@ class Buckets(Layout):
         """A sample is copied with its reference to a bucket on each axis. About half of all buckets fill."""
         output = output_of(dataset)
         latent_bytes = 4 * dataset.spec.latent_dim * float(np.mean([row.n_frames or 0 for row in rows]))
-        n_samples, room = times * len(rows), len(output.routing.buckets) * output.recipe.bucket_cap / 2
+        n_samples, room = (
+            times * len(rows),
+            len(output.routing.buckets) * (output.recipe.bucket_cap or np.inf) / 2,
+        )
         n_copies = min(n_samples * (len(output.routing.axes) - 1), room)
         return latent_bytes * (2 * n_copies + (0 if dataset.pre_encoded else n_samples))
 

@@ -59,11 +59,12 @@ def tabulate(samples: Iterable[tuple[Sample, int, int]]) -> Iterator[pa.Table]:
     """Samples of latent tars, each with the numbers of its source and its entry."""
     rest = iter(samples)
     while batch := list(itertools.islice(rest, TABLE_ROWS)):
-        found = [sample.extra.pop(FOUND, None) for sample, _, _ in batch]
+        taken = [sample.extra.pop(FOUND, None) for sample, _, _ in batch]  # lists, if the scan stored them
+        found = [Found(*said) if said else None for said in taken]
         rows = [from_sample(*one) for one in batch]
         for row, said in zip(rows, found, strict=True):
             if said:
-                row.n_frames, row.duration_s = Found(*said).frames, Found(*said).seconds
+                row.n_frames, row.duration_s = said.frames, said.seconds
         table = to_table(rows)
         for field, column in zip(
             FOUND_SCHEMA, zip(*(said or _NOTHING for said in found), strict=True), strict=True

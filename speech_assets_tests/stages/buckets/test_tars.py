@@ -47,7 +47,8 @@ def test_a_sample_comes_out_as_it_went_in_and_no_latent_is_kept_elsewhere(tar_be
 
 def test_a_build_imports_no_torch(tar_bench):
     add(tar_bench, [sample("a")])
-    script = "import sys, speech_assets; speech_assets.build('speech', project=sys.argv[1]); print('torch' in sys.modules)"
+    build = "speech_assets.build('speech', project=sys.argv[1])"
+    script = f"import sys, speech_assets; {build}; print('torch' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", script, tar_bench.folder], capture_output=True, text=True)
     assert done.stdout.strip() == "False", done.stderr
     assert list(angry(tar_bench)) == ["a"]
