@@ -1,4 +1,4 @@
-"""A linear layer on any device. On the CPU it is the engine's product, whose rows do not affect each other."""
+"""A linear layer on any device. The CPU's is the engine's product, in which no row affects another."""
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from speech_assets.codecs.engine import kernels
 
 
 class Linear:
-    """rows · weightᵀ + bias, in and out as float32. A third axis in front makes a stack of separate layers."""
+    """rows · weightᵀ + bias, in and out as float32. A third axis in front stacks separate layers."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None, device: str, precision: Precision) -> None:
         """`weight` is (out, in), and `bias` (out,)."""

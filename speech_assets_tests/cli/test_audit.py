@@ -11,10 +11,13 @@ import pytest
 from speech_assets.reference import client
 from speech_assets.reference.agreement import Reference
 from speech_assets.stages.clips import speech_cache
+from speech_assets_tests import latents
 from speech_assets_tests.albums import Album
 from speech_assets_tests.audio.synthesis.server import speech_server
+from speech_assets_tests.codecs.checkpoints import narrow_dacvae
 from speech_assets_tests.codecs.narrow_dualcodec import narrow_dualcodec
 from speech_assets_tests.codecs.speech import load
+from speech_assets_tests.projects import Workbench
 
 
 @pytest.fixture(params=["stand-in", pytest.param("makers", marks=pytest.mark.parity)])
@@ -86,6 +89,27 @@ def test_synthesized_speech_is_audited_from_the_cache(album, peer):
     shutil.rmtree(speech_cache(album.dataset()).folder)
     status, _, err = album.cli("audit", "speech")
     assert (status, "synthesized for spoken is no longer in the cache" in err) == (1, True)
+
+
+def test_latents_are_audited_in_their_buckets(tmp_path, peer):
+    bench = Workbench(
+        tmp_path / "buckets", preset="dacvae_buckets", weights=narrow_dacvae(tmp_path), workers=1
+    )
+    kept = bench.corpus.fill(3, speakers=1)
+    (bench.folder / "scores.csv").write_text("id,Anger,Age\n" + "".join(f"{name},3,2\n" for name in kept))
+    bench.set(scores="scores.csv", attributes=["Age"]).build()
+    status, report = audit(bench)
+    assert (status, sorted(ids(report)), report["share_equal"]) == (0, kept, None)
+    assert report["relative_error"] < 1e-4
+
+
+def test_tars_of_latents_have_no_audio_to_audit(tmp_path):
+    source = {"kind": "latent_tars", "path": "tars"}
+    bench = Workbench(tmp_path, preset="dacvae_buckets", source=source, attributes=[], workers=1)
+    latents.write_tar(tmp_path / "tars" / "0.tar", [latents.sample("a")])
+    assert bench.build().kept == 1
+    status, _, err = bench.cli("audit", "speech")
+    assert (status, "has no audio to audit" in err) == (1, True)
 
 
 def test_a_bfloat16_release_reports_its_agreement(bench, peer):

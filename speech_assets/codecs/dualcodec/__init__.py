@@ -1,4 +1,4 @@
-"""Amphion's DualCodec at 12.5 frames a second: a semantic codebook over w2v-bert, then seven acoustic ones."""
+"""Amphion's DualCodec at 12.5 frames a second: a semantic codebook over w2v-bert, then seven acoustic."""
 
 from pathlib import Path
 
@@ -50,7 +50,7 @@ class DualCodecFamily(CodecFamily):
         from speech_assets.codecs.dualcodec.w2v_bert import W2vBert
 
         sizes, parameters, statistics = read_weights(weights)
-        w2v_bert = W2vBert.read(*weights.files[-2:], device, config.precision)
+        w2v_bert = W2vBert.read(weights.files[-2], weights.files[-1], device, config.precision)
         return DualCodec(config, sizes, parameters, statistics, w2v_bert, device)
 
     def frames(self, spec: CodecSpec, n_samples: int) -> int:

@@ -18,7 +18,8 @@ from speech_assets.codecs.weights import read_config
 from speech_assets.errors import SpeechAssetsError
 
 N_LAYERS = 17
-_QUERIES_AT_ONCE = 48  # keeps the (heads, queries, keys) table of scores in the cache
+_CPU_QUERIES = 48  # at once, which keeps the (heads, queries, keys) table of scores in the cache
+_GPU_QUERIES = 1024
 _KEYS_AT_ONCE = 64  # the product is fastest with a multiple of this
 _REQUIRED_CONFIG = {"position_embeddings_type": "relative_key", "hidden_act": "swish"}
 
@@ -147,6 +148,7 @@ class _Attention:
 
     def attend(self, projected: Tensor, batch: _Batch) -> Tensor:
         """(rows, 3 × width) to (rows, width), clip by clip."""
+        at_once = _CPU_QUERIES if projected.is_cpu else _GPU_QUERIES
         attended = projected.new_zeros(len(projected), projected.shape[1] // 3)
         clips = zip(projected.split(batch.lengths), attended.split(batch.lengths), batch.whole, strict=True)
         for clip, result, n_keys in clips:
@@ -155,12 +157,12 @@ class _Attention:
             by_key = Linear(keys, None, self._device, "float32")
             blend = Linear(values[:, :n_keys].mT, None, self._device, "float32")
             heads = result.view(len(clip), self._heads, -1).transpose(0, 1)
-            for first in range(0, len(clip), _QUERIES_AT_ONCE):
-                some = queries[:, first : first + _QUERIES_AT_ONCE]
+            for first in range(0, len(clip), at_once):
+                some = queries[:, first : first + at_once]
                 distances = self._distances(first, some.shape[1], n_keys, keys.shape[1])
                 scores = self._by_distance(some).gather(2, distances.expand(self._heads, -1, -1))
                 weights = by_key.add_to(scores, some).softmax(dim=2)
-                blend.add_to(heads[:, first : first + _QUERIES_AT_ONCE], weights[..., :n_keys])
+                blend.add_to(heads[:, first : first + at_once], weights[..., :n_keys])
         return attended
 
     def _distances(self, first: int, n_queries: int, n_keys: int, padded: int) -> Tensor:

@@ -126,6 +126,6 @@ def _sigmoid(x: Vector) -> Vector:
 
 
 def _tanh(x: Vector) -> Vector:
-    """(eᵃ - eᵇ) / (eᵃ + eᵇ), where a = min(2x, 0) and b = min(-2x, 0). There ELU is the exponential less 1."""
+    """(eᵃ - eᵇ) / (eᵃ + eᵇ), where a = min(2x, 0) and b = min(-2x, 0). There ELU(x) is eˣ - 1."""
     a, b = (elu((x * factor).clamped(">", 0), ()) for factor in (2, -2))
     return Vector(x.trace, x.trace.builder.fdiv((a - b).value, (a + b + 2).value))
