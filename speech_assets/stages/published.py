@@ -177,8 +177,8 @@ def _accounting(selection: Selection, figures: Statistics) -> CheckResult:
 def _overlap(figures: Statistics) -> CheckResult:
     shared = [pair for pair in figures.overlap if pair.speakers or pair.sentences or pair.clips]
     findings = tuple(
-        f"{pair.first} and {pair.second} share {pair.speakers:,} speakers, {pair.sentences:,} sentences and "
-        f"{pair.clips:,} clips"
+        f"{pair.first} and {pair.second} have in common: speakers {pair.speakers:,}, "
+        f"sentences {pair.sentences:,}, identical clips {pair.clips:,}"
         for pair in shared
     )
     return CheckResult("split_overlap", len(figures.overlap), len(shared), findings=findings, blocking=False)

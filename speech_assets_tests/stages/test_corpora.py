@@ -36,8 +36,8 @@ def test_common_voice_drops_41_rows_for_their_votes(make_encodec_bench, shared_d
     assert "2 up" in story["detail"] and "1 down" in story["detail"]
     kept = [row for row in bench.ledger().values() if row["reason"] is None]
     assert len(kept) >= 8
-    print([(row["duration_s"], row["source_duration_s"]) for row in kept])
-    assert all(1 < row["duration_s"] < row["source_duration_s"] for row in kept)
+    # Each is trimmed, and what is left is long enough for its sentence at the quickest that people speak.
+    assert all(len(row["text"]) / 25 < row["duration_s"] < row["source_duration_s"] for row in kept)
     assert len(run_card(bench.release)["audio"]) > 24_000
 
 
@@ -62,7 +62,9 @@ def test_every_audio_format_builds_from_a_manifest(bench, shared_data):
     audio = [path for path in (shared_data / "formats").rglob("*.*") if "LICENSE" not in path.name]
     with (bench.folder / "all.csv").open("w") as file:
         csv.writer(file).writerows([("id", "audio", "text"), *((path.name, path, "words") for path in audio)])
-    manifest = bench.set(source={"kind": "manifest", "path": "all.csv"}, duplicates="keep").build()
+    manifest = bench.set(
+        source={"kind": "manifest", "path": "all.csv"}, duplicates="keep", max_tokens=65536
+    ).build()
     assert (manifest.kept, manifest.dropped) == (len(audio), {})
 
 

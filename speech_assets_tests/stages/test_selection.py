@@ -80,7 +80,7 @@ def test_overlap_and_an_opt_out_that_matches_nothing_are_warned_of(bench):
     (bench.folder / "out.txt").write_text("# asked in May\n1-1-0007\n")
     status, out, _ = bench.set(exclude="out.txt").cli("build")
     assert status == 0
-    assert "share 1 speakers, 1 sentences and 0 clips" in " ".join(out.split())
+    assert "speakers 1, sentences 1, identical clips 0" in " ".join(out.split())
     assert "out.txt:2namesnosample" in "".join(out.split())
     assert "| test, train | 1 | 1 | 0 |" in (bench.release / "README.md").read_text()
 
