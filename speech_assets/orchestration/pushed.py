@@ -27,7 +27,7 @@ def pushed_asset(name: str) -> dg.AssetsDefinition:
             raise dg.Failure(
                 f"The release is built, but was not pushed. {explain(error)}", allow_retries=False
             ) from None
-        shown = {
+        shown: dict[str, str | float] = {
             "release": found.release,
             "target": target.url,
             "files uploaded": found.uploaded,
