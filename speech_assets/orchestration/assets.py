@@ -126,6 +126,10 @@ def _asset(spec: dg.AssetSpec, checks: Mapping[str, str], work: Work) -> dg.Asse
                 context, spec.key, error.results if isinstance(error, ChecksFailed) else ()
             )
             raise dg.Failure(explain(error), allow_retries=False) from None
+        except (dg.DagsterExecutionInterruptedError, KeyboardInterrupt):
+            if datasets.held:  # its caller was stopped, which Dagster would record as a failure
+                context.instance.report_run_canceling(context.run)
+            raise
         if outcome is None:
             return
         if spec.key in context.selected_asset_keys:

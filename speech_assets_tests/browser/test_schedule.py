@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from speech_assets.stages.scan import last_scan
 from speech_assets_tests.browser.dagster_ui import serving
 from speech_assets_tests.projects import run_command
 
@@ -14,13 +15,12 @@ def test_a_tick_encodes_only_new_audio_and_gives_the_bytes_of_a_fresh_build(make
     bench = make_bench(partition_size=3, schedule="* * * * *")
     ids = bench.corpus.fill(24)
     assert run_command("-C", bench.folder, "build").returncode == 0
-    before = bench.release
+    before, built = bench.release, len(last_scan(bench.store).partitions)
     bench.corpus.add("10-7-0100")
     bench.corpus.add(ids[9], seed=1)
     bench.corpus.remove(ids[-1])
 
     with serving(bench.folder, [sys.executable, "-m", "dagster", "dev"]) as ui:
-        built = len(ui.runs("speech_partition"))
         tick = ui.ended("speech_refresh")[0]
         assert (tick.is_success, tick.tags["dagster/schedule_name"]) == (True, "speech_schedule")
         assert ui.clips_encoded() == 24 + 2

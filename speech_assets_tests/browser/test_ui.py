@@ -59,8 +59,10 @@ def test_materialize_all_leads_from_an_empty_instance_to_a_release_and_a_drops_r
 
 def test_the_published_asset_shows_plots_and_links_to_the_report(page, ui):
     page.goto(f"{ui.url}/assets/speech/published?view=events")
+    report = page.get_by_role("link", name="http://127.0.0.1").get_attribute("href")
+    page.get_by_role("row", name="token lengths").get_by_text("Show Markdown").click()
     expect(page.get_by_role("img", name="Token lengths")).to_have_js_property("naturalHeight", 275)
-    page.goto(page.get_by_role("link", name="http://127.0.0.1").get_attribute("href"))
+    page.goto(report)
     expect(page.locator("#rows")).to_contain_text("10-7-0100")
     expect(page.locator("#rows audio")).to_have_js_property("duration", 2)
 
