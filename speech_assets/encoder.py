@@ -55,7 +55,7 @@ class Encoder:
             raise SpeechAssetsError("`encode` takes a list of clips; give one as `encode([clip])`.")
         encodings = []
         for group in _groups(self._hold(number, clip, sample_rate) for number, clip in enumerate(clips)):
-            found = {}
+            found: dict[str, bytes] = {}
             for batch, contents in encode_clips(self._workers, self.model, group):
                 found.update(zip((clip.key for clip in batch), contents, strict=True))
             encodings += [from_npy(found[clip.key]).copy() for clip in group]

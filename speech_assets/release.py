@@ -56,10 +56,7 @@ class Release:
         recipe, weights = self.format.recipe, self._find_weights()
         settings = {name: getattr(recipe, name) for name in ("model", "codebooks", "precision")}
         encoder = Encoder(recipe.codec, weights, device=self._device, **settings)
-        if self.manifest.weights_digest not in (
-            "",
-            encoder.model.digest,
-        ):  # latents that came encoded have none
+        if self.manifest.weights_digest not in ("", encoder.model.digest):  # tars of latents name none
             raise SpeechAssetsError(f"{weights} are not the weights that release {self.id} was made with.")
         return encoder
 

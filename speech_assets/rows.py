@@ -1,7 +1,7 @@
 """A sample on its way through the stages. The same columns end up in the ledger."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +106,11 @@ def to_table(rows: Sequence[Row]) -> pa.Table:
     return pa.Table.from_arrays(
         [pa.array(c, f.type) for c, f in zip(columns, SCHEMA, strict=True)], schema=SCHEMA
     )
+
+
+def from_record(record: Mapping[str, Any]) -> Row:
+    """The row in a record of the ledger, which has other columns too."""
+    return Row(**{name: record[name] for name in SCHEMA.names if name in record})
 
 
 def from_table(table: pa.Table) -> list[Row]:

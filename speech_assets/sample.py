@@ -76,3 +76,5 @@ class Archive(msgspec.Struct, frozen=True):
     path: str
     weight: int = 256
     """How many clips it counts as towards `partition_size`."""
+    beside: str | None = None
+    """The stamp of another file that is read with it, so that a change to that is noticed too."""

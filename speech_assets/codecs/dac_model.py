@@ -64,7 +64,7 @@ def read_parameters(weights: Weights, architecture: Architecture) -> Parameters:
         return Seeded()
     checkpoint = Checkpoint.read(weights.files[-1])
     if "encoder.conv1.bias" in checkpoint.tensors:
-        return checkpoint.renamed(partial(_makers_name, n_blocks=len(architecture.encoder_rates)))
+        return checkpoint.renamed(partial(makers_name, n_blocks=len(architecture.encoder_rates)))
     return checkpoint
 
 
@@ -76,7 +76,7 @@ _BLOCK_ORDER = {
 _UNIT_ORDER = ("snake1", "conv1", "snake2", "conv2")
 
 
-def _makers_name(name: str, n_blocks: int) -> str:
+def makers_name(name: str, n_blocks: int) -> str:
     """transformers names the layers that the makers number. A name that fits neither is left as it is."""
     if not (match := _TRANSFORMERS_NAME.fullmatch(name)):
         return name

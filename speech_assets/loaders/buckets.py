@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.formats.bucket_facts import LATENT, METADATA, REFERENCE, place_of
@@ -20,7 +19,7 @@ from speech_assets.release import Release, open_release
 
 class BucketedLatents(ShardDataset[dict[str, Any]]):
     """Each sample is a dict of `key`, `bucket` (its folder), `metadata` (its JSON), and `latent` and
-    `reference`: float32 (frames, 128). `BucketedLatents.collate` batches them.
+    `reference`: float32 (frames, 128). `Release.collate` batches them.
 
     Each of `buckets` is a folder, or some parts of one, or a pattern: `emotions`, `Anger`, `attributes/Age`,
     `Age/3`, `Valence/bucket_[56]*`. A sample comes once for each chosen bucket that holds it. `dealing`
@@ -69,16 +68,6 @@ class BucketedLatents(ShardDataset[dict[str, Any]]):
                 "reference": torch.from_numpy(self.format.latent(members[REFERENCE])),
                 "metadata": msgspec.json.decode(members[METADATA]),
             }
-
-    @staticmethod
-    def collate(samples: Sequence[dict[str, Any]]) -> dict[str, Any]:
-        """Pads with zeros to (batch, frames, 128). `latent_mask` and `reference_mask` are true on speech."""
-        batch: dict[str, Any] = {name: [sample[name] for sample in samples] for name in samples[0]}
-        for name in ("latent", "reference"):
-            lengths = torch.tensor(list(map(len, batch[name])))
-            batch[name] = pad_sequence(batch[name], batch_first=True)
-            batch[f"{name}_mask"] = torch.arange(batch[name].shape[1]) < lengths[:, None]
-        return batch
 
 
 def _named(name: str, buckets: Sequence[Bucket]) -> list[Bucket]:

@@ -12,7 +12,7 @@ from speech_assets.project import Project
 from speech_assets.reference import client
 from speech_assets.reference.agreement import Agreement, compare
 from speech_assets.release import Release
-from speech_assets.rows import SCHEMA, Row
+from speech_assets.rows import from_record
 from speech_assets.stages.clips import SpeechLost, speech_cache, to_clips
 from speech_assets.stages.dataset import Dataset
 from speech_assets.store import sql
@@ -58,7 +58,7 @@ def audit(project: Project, name: str, release_id: str | None, n_samples: int) -
 
 
 def _waveform(speech: Cache, account: dict[str, Any], release: Release) -> np.ndarray:
-    row = Row(**{name: account[name] for name in SCHEMA.names if name in account})
+    row = from_record(account)
     try:
         [clip] = to_clips(speech, [row])
     except SpeechLost:

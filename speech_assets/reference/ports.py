@@ -90,7 +90,7 @@ def _dac_config(sizes: dict[str, Any]) -> Any:
 
 
 def _dac_name(key: str, sizes: dict[str, Any]) -> str:
-    return dac_model._makers_name(key, len(sizes["encoder_rates"]))
+    return dac_model.makers_name(key, len(sizes["encoder_rates"]))
 
 
 def _to_whole_hops(audio: Tensor, hop: int) -> int:

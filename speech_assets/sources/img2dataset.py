@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from speech_assets.blobs import stamp
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.reasons import FAILED_DOWNLOAD
 from speech_assets.sample import Archive, Audio, Blob, Drop, Rejected, Sample
@@ -36,12 +37,13 @@ class Shard(NamedTuple):
 
 
 def tar_shard(archive: Archive) -> Shard:
-    return Shard(f"{stem(archive.path)}.parquet", tar=archive)
+    log = f"{stem(archive.path)}.parquet"
+    return Shard(log, tar=Archive(archive.name, archive.path, SHARD_SAMPLES, stamp(log)))
 
 
 def find_shards(path: str) -> list[Shard]:
     """Tars, folders of images, and logs whose shard is gone."""
-    shards = [tar_shard(Archive(tar.name, tar.path, SHARD_SAMPLES)) for tar in list_tars(path)]
+    shards = [tar_shard(tar) for tar in list_tars(path)]
     if not is_file(path):
         logs = []
         tar_logs = {shard.log for shard in shards}

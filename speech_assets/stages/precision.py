@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from speech_assets.arrays import from_npy
-from speech_assets.rows import SCHEMA, Row
+from speech_assets.rows import Row, from_record
 from speech_assets.stages.dataset import Dataset
 from speech_assets.stages.encoded import encode_rows
 from speech_assets.store import sql
@@ -37,5 +37,5 @@ def _sample(ledger: Path) -> list[Row]:
     with sql.database(ledger) as db:
         query = f"FROM {sql.parquet(ledger)} WHERE reason IS NULL AND audio_hash IS NOT NULL"
         records = sql.records(db, f"{query} ORDER BY audio_hash, id LIMIT {MOST_CLIPS}")
-    rows = [Row(**{name: record[name] for name in SCHEMA.names if name in record}) for record in records]
+    rows = list(map(from_record, records))
     return rows[: 1 + int(np.searchsorted(np.cumsum([row.duration_s or 0 for row in rows]), ENOUGH_S))]

@@ -116,14 +116,8 @@ class _Search:
             return None
         stages = layout_of(dataset.format_class).stages
         outputs = (out.file for p in scan.partitions for out in partitioned.outputs(dataset, stages, p))
-        live = (
-            *scan.files,
-            *outputs,
-            selection.ledger,
-            selection.places,
-            *publication.manifest.files.values(),
-        )
-        return {file.sha256 for file in live}
+        live = {file.sha256 for file in (*scan.files, *outputs, selection.ledger, selection.places)}
+        return live | {file.sha256 for file in publication.manifest.files.values()}
 
     def _old_releases(self, dataset: Dataset, keep: int) -> dict[str, str]:
         store, going = dataset.store, {}

@@ -57,7 +57,9 @@ def test_ranks_and_workers_share_the_samples_in_padded_batches(release):
     keys = []
     for rank in range(2):
         samples = BucketedLatents(release, "emotions", shuffle=True, rank=rank, world_size=2)
-        for batch in DataLoader(samples, 2, num_workers=2 * rank, collate_fn=samples.collate):
+        for batch in DataLoader(
+            samples, 2, num_workers=2 * rank, collate_fn=open_release(samples.folder).collate
+        ):
             assert batch["latent_mask"].sum(1).tolist() == [one["latent_frames"] for one in batch["metadata"]]
             assert not batch["latent"][~batch["latent_mask"]].any()
             keys += batch["key"]

@@ -2,6 +2,7 @@ import pytest
 
 from speech_assets import blobs
 from speech_assets.errors import SpeechAssetsError
+from speech_assets.sources.captions import Captions
 from speech_assets.sources.recognize import recognize
 from speech_assets_tests.sources.corpora import WAV, parquet, read, reasons, tar, write
 
@@ -99,3 +100,10 @@ def test_real_captions_join_to_their_images(shared_data, tmp_path):
     assert [s.text for s in samples] == [caption for caption, _ in pairs]
     assert list(reasons(samples).values()) == ["missing_image"] * 100 + [None] * 400
     assert all(blobs.read(s.image).decode() == s.extra["url"] for s in samples[100:])
+
+
+def test_a_change_to_a_tars_log_alone_changes_the_listing(tmp_path):
+    source = Captions(path=str(write(tmp_path, download(PAIRS))))
+    before = list(source.scan())
+    write(tmp_path, {"00000.parquet": download([*PAIRS, ("late", url("late"))], failed={3})["00000.parquet"]})
+    assert list(source.scan()) != before
