@@ -101,11 +101,18 @@ def test_a_refresh_waits_for_the_cores_and_can_be_cancelled_and_re_executed(page
     assert ("12-7-0101" in bench.ledger(), ui.clips_encoded()) == (True, 10)
 
 
-def test_a_single_partition_can_be_run_again(page, ui):
-    runs = ui.runs("speech_partition")
-    page.goto(f"{ui.url}/runs/{runs[-1].run_id}")
-    page.get_by_role("button", name="Re-execute all").click()
-    assert ui.ended("speech_partition", len(runs) + 1)[-1].is_success
+def test_a_single_partition_can_be_run_again(ui):
+    key, before = ui.instance.get_dynamic_partitions("speech")[0], len(ui.runs("speech_partition"))
+    selector = {"repositoryLocationName": "speech_assets", "repositoryName": "__repository__"}
+    launch = {
+        "selector": {**selector, "jobName": "speech_partition"},
+        "executionMetadata": {"tags": [{"key": "dagster/partition", "value": key}]},
+    }
+    answer = ui.graphql(
+        "mutation ($p: ExecutionParams!) { launchRun(executionParams: $p) { __typename } }", p=launch
+    )
+    assert answer["launchRun"]["__typename"] == "LaunchRunSuccess"
+    assert ui.ended("speech_partition", before + 1)[-1].is_success
     assert ui.clips_encoded() == 10
 
 
