@@ -41,7 +41,8 @@ def test_the_bytes_are_a_local_builds_and_a_refresh_encodes_only_what_is_new(rem
     local.build()
     assert remote.release_bytes() == local.release_bytes()
     assert remote.cli("why", "speech", "40-1-0001")[0] == 0
-    assert remote.cli("decode", "speech", "40-1-0000", "-o", tmp_path / "heard.wav")[0] == 0
+    status, _, complaint = remote.cli("decode", "speech", "40-1-0000", "-o", tmp_path / "heard.wav")
+    assert status == 0, complaint
 
 
 def test_a_build_cut_off_at_any_upload_leaves_a_whole_release(remote, monkeypatch):

@@ -109,7 +109,7 @@ def test_twenty_kills_leave_a_whole_release_each_and_the_same_bytes_in_the_end(m
 
 
 def test_ctrl_c_stops_a_busy_build_and_its_workers_and_keeps_what_was_encoded(make_plain_bench, tmp_path):
-    bench = make_plain_bench(weights="untrained", workers=2, max_duration_s=600)
+    bench = make_plain_bench(workers=2, max_duration_s=600, max_tokens=400_000).set(weights="untrained")
     bench.corpus.add("1-1-0000")
     for n in range(1, 9):
         bench.corpus.add(f"1-1-{n:04}", subset="train-other-500", seconds=400)

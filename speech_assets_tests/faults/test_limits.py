@@ -183,7 +183,7 @@ CASES = {
         "bad_row.*4,096 characters",
     ),
     "A segment's start": (
-        lambda f: manifest(f, "a.jsonl", jsonl([{**ROW, "offset": 1e300, "duration": 1}])),
+        lambda f: manifest(f, "a.jsonl", jsonl([{**ROW, "offset": 10**7, "duration": 1}])),
         "bad_row.*segment must start",
     ),
     "A Parquet row group": (row_group, "row group over the limit"),

@@ -55,12 +55,12 @@ def test_a_disk_that_fills_at_any_write_is_named_and_costs_no_sample(make_plain_
 
 @pytest.mark.parametrize("room_bytes", [2_000, 150_000])
 def test_the_command_fails_in_a_sentence_when_the_system_refuses_its_writes(make_plain_bench, room_bytes):
-    """With little room Dagster's database is the first to be refused, and with more, a stage's file."""
-    bench = make_plain_bench(max_duration_s=600)
+    """Dagster's database is refused as it opens or as it grows."""
+    bench = make_plain_bench()
     bench.corpus.fill(1)
     first = bench.build()
     assert bench.cli("build")[0] == 0
-    bench.corpus.add("20-1-0000", seconds=200)
+    bench.corpus.add("20-1-0000")
 
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (room_bytes, room_bytes))
@@ -91,7 +91,7 @@ def test_a_worker_that_is_killed_fails_the_run_and_its_finished_clips_are_kept(m
 
 @pytest.mark.parametrize("activity", ["reading audio", "encoding"])
 def test_a_worker_without_memory_fails_the_run_and_drops_nothing(make_plain_bench, activity):
-    bench = make_plain_bench(max_duration_s=600)
+    bench = make_plain_bench(max_duration_s=600, max_tokens=400_000)
     bench.corpus.fill(1)
     workers.stop()
     bench.build()
