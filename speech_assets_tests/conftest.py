@@ -79,5 +79,5 @@ def album(tmp_path, dualcodec_weights):
 
 @pytest.fixture
 def make_plain_bench(make_encodec_bench):
-    """A project that needs no tokenizer, and keeps tones that trimming would not take for speech."""
+    """A project that keeps the tones that trimming would not take for speech."""
     return lambda **settings: make_encodec_bench(trim=False, **settings)

@@ -11,7 +11,8 @@ from speech_assets.codecs.base import CodecConfig, Weights
 from speech_assets.errors import SpeechAssetsError
 
 UNTRAINED = Weights(files=(), origin="untrained")
-LARGEST_CONFIG_BYTES = 16 << 20
+LARGEST_CONFIG_BYTES = 256 << 20
+"""A tokenizer's JSON is read as one, and the largest have tens of megabytes."""
 LOCAL = "local checkpoint"
 PRE_ENCODED = "pre-encoded"
 """The origin of the weights where a corpus came as latents, so that no model was run."""

@@ -1,9 +1,11 @@
 """What the formats share whose rows are token ids: text first, then audio."""
 
 import itertools
+import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from speech_assets.recipe import ModelName, Recipe
 from speech_assets.rows import Row
 from speech_assets.sample import Drop
 from speech_assets.settings import PRIVATE
+from speech_assets.store import files
 
 IGNORED_LABEL = -100
 
@@ -65,7 +68,15 @@ class PromptFormat(Format):
 
     @cached_property
     def _tokenizer(self) -> tuple[Sequence[str], str]:
-        return vocabulary.locate(str(self.release / "tokenizer") if self.release else self.recipe.tokenizer)
+        if self.release is None:
+            return vocabulary.locate(self.recipe.tokenizer)
+        folder = self.release / "tokenizer"
+        if not files.is_local(folder):
+            self._download = tempfile.TemporaryDirectory(prefix="speech-assets-")  # it goes with this object
+            for path in files.list_folder(folder):
+                Path(self._download.name, path.name).write_bytes(files.read(path))
+            folder = Path(self._download.name)
+        return vocabulary.locate(str(folder))
 
     @cached_property
     def vocabulary(self) -> vocabulary.Vocabulary:

@@ -155,7 +155,10 @@ CASES = {
         lambda f: read_entries(str(file(f, "a.txt", "a" * 100_001))),
         "longer than 100,000",
     ),
-    "A model's `config.json`": (lambda f: read_config(file(f, "config.json", size=VAST)), "16,777,216 bytes"),
+    "A model's or tokenizer's JSON file": (
+        lambda f: read_config(file(f, "config.json", size=VAST)),
+        "268,435,456 bytes",
+    ),
     "Entries in a codebook": (codebook, "limit is 32,768"),
     "A line, after decompression": (
         lambda f: read("manifest", bomb(f, "a.csv.gz", b"audio,text\n", b"a")),
