@@ -85,6 +85,10 @@ class Project:
 
         return FileLock(self.state_dir / "work.lock", is_singleton=True)
 
+    def reports(self, name: str) -> Path:
+        """Where the UI keeps a dataset's last report, which has words and audio of its samples."""
+        return self.state_dir / "reports" / name
+
     def store(self, name: str) -> "DatasetStore":
         from speech_assets.store.datasets import DatasetStore
         from speech_assets.store.files import location

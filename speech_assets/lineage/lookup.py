@@ -32,7 +32,10 @@ def look_up(ledger: Ledger, name: str) -> list[Account]:
     if found := found or _at_row(ledger, name) or _from_file(ledger, name):
         return found
     core = re.sub(r"(?s)^.*/|\.[A-Za-z]\w{1,4}$", "", name) or name  # of a file's name, what is like an id
-    near = _similar(ledger, core, _neighbourhood(ledger, core)) or _similar(ledger, core, "true")
+    # Comparing with every id is slow. A slip in the name's second half leaves it near its place in the
+    # order, and one in the first half leaves the second whole.
+    same_end = f"contains(lower(id), {quote(core.lower()[len(core) // 2 :])})"
+    near = _similar(ledger, core, _neighbourhood(ledger, core)) or _similar(ledger, core, same_end)
     advice = f"; did you mean {_listed(near, 'or')}?" if near else "."
     raise UnknownSample(f"{ledger.title.capitalize()} has no input `{name}`{advice}")
 

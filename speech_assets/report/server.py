@@ -37,7 +37,7 @@ def report_url(project: Project, dataset: str, release: str) -> str:
 
 
 def report_path(project: Project, ledger: Ledger) -> Path:
-    return project.state_dir / "reports" / ledger.store.name / f"{ledger.release}.html"
+    return project.reports(ledger.store.name) / f"{ledger.release}.html"
 
 
 class ReportServer(ThreadingHTTPServer):

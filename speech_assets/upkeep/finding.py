@@ -146,6 +146,9 @@ class _Search:
                     going[release] = "holds samples that opted out" if holds_opt_outs else why
         if self._holds_opt_outs(store.attempt):
             self._discard(store.attempt)
+        for report in files.list_folder(self.project.reports(store.name)):
+            if report.stem not in newest_first[:keep] or report.stem in going:
+                self._discard(report)
         if going:
             self.garbage.releases[store.name] = going
         return going

@@ -52,7 +52,7 @@ def test_decode_writes_a_wav_from_the_codebooks_asked_for(bench, tmp_path):
         with wave.open(str(output)) as audio:
             assert (audio.getframerate(), audio.getnframes()) == (44100, 44 * 512)
     assert (tmp_path / "1.wav").read_bytes() != (tmp_path / "3.wav").read_bytes()
-    assert "holds 3 codebooks" in bench.cli("decode", "speech", "1-1-0000", "--codebooks", 4)[2]
+    assert "are 3 codebooks" in bench.cli("decode", "speech", "1-1-0000", "--codebooks", 4)[2]
     assert "dropped" in bench.cli("decode", "speech", "1-1-0001")[2]
 
 
@@ -65,7 +65,7 @@ def test_decode_writes_a_wav_from_the_codebooks_asked_for(bench, tmp_path):
         ({"weights": "misshapen.pth"}, "shape"),
         ({"tokenizer": "./absent"}, "no tokenizer at"),
         ({"codebooks": 10}, "has 9 codebooks"),
-        ({"exclude": "absent.txt"}, "absent.txt does not exist"),
+        ({"exclude": "absent.txt"}, "There is no file at"),
     ],
 )
 def test_a_mistake_ends_in_one_line_and_no_release(bench, dac_weights, settings, words):

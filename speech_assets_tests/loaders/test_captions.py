@@ -63,7 +63,7 @@ def test_the_grid_and_the_images_transform_can_be_chosen(built):
 
 
 def test_mistakes_are_named(built, bench):
-    with pytest.raises(SpeechAssetsError, match="has no split `test`; .*train"):
+    with pytest.raises(SpeechAssetsError, match=r"has no split `test`; .*train"):
         SpokenCaptions(built.release, "test")
     bench.corpus.fill(1)
     bench.build()

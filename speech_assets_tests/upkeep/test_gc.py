@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from speech_assets.errors import SpeechAssetsError
+from speech_assets.project import Project
 from speech_assets.stages import published
 from speech_assets.stages.scan import scan
 
@@ -64,10 +65,13 @@ def test_an_opt_out_is_purged_from_every_file_whatever_is_kept(bench):
     assert releases(bench) == {old}
 
     bench.build()
+    (reports := Project(bench.folder).reports("speech")).mkdir(parents=True)
+    (reports / f"{old}.html").write_text("MY PRIVATE WORDS")
     done = gc(bench, "--yes", "--keep", "9")
     assert done["releases"] == {"speech": {old: "holds samples that opted out"}}
     assert done["opted_out_entries"] == 2
     assert len(cached_keys(bench)) == 8
+    assert not list(reports.iterdir())
     assert not any(clip.encode() in content for content in everything(bench).values())
     assert "PRIVATE" not in bench.cli("why", "speech", "99-1-0001")[1]
     assert not any("PRIVATE" in str(table) for table in _tables(bench))
