@@ -33,6 +33,7 @@ OTHERS = {
     "gpu": "gpu:run",
     "routing-growth": "routing:growth",
     "commands": "commands:run",
+    "interfaces": "interfaces:run",
 }
 
 

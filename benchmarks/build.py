@@ -3,6 +3,7 @@
 import itertools
 import json
 from collections.abc import Iterator
+from pathlib import Path
 
 from benchmarks import codecs
 from benchmarks.projects import cli, write_clip, write_recipe
@@ -18,23 +19,24 @@ LONGEST_S = 15
 """Longer clips would be dropped for their tokens, and would not count."""
 
 
-def run(options: Options) -> Iterator[Result]:
+def write_project(folder: Path, corpus: Path, seconds: float) -> None:
     """A corpus that is too short is repeated, a little quieter each time, so that no clip is a duplicate."""
-    clips = [
-        c for c in codecs.choose_clips(options.corpus, AUDIO_S * options.scale) if c.duration_s < LONGEST_S
-    ]
+    clips = [c for c in codecs.choose_clips(corpus, seconds) if c.duration_s < LONGEST_S]
     total_s = 0.0
     for number, clip in enumerate(itertools.cycle(clips)):
         waveform = clip.waveform()
         write_clip(
-            options.scratch,
+            folder,
             number,
             Waveform(waveform.samples * 0.97 ** (number // len(clips)), waveform.rate),
         )
-        if (total_s := total_s + clip.duration_s) >= AUDIO_S * options.scale:
+        if (total_s := total_s + clip.duration_s) >= seconds:
             break
-    write_recipe(options.scratch, weights="untrained")
+    write_recipe(folder, weights="untrained")
 
+
+def run(options: Options) -> Iterator[Result]:
+    write_project(options.scratch, options.corpus, AUDIO_S * options.scale)
     sample = codecs.choose_clips(options.corpus, ALONE_S * min(options.scale, 1))
     model, cores = tasks.Model.locate(codecs.DAC, checksum), workers.Workers("cpu").cores
     alone_s = codecs.time_ours(model, sample, cores).wall_s

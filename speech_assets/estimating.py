@@ -180,4 +180,6 @@ def _notes(dataset: Dataset, found: Survey) -> list[str]:
         notes.append(
             "Scoring, choosing samples for buckets and copying them come later, and are not counted."
         )
+    if dataset.pre_encoded:
+        notes.append("Tars of latents meet the recipe's filters, limits and opt-outs later too.")
     return notes

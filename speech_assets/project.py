@@ -160,12 +160,15 @@ def _count_values(node: yaml.Node, counted: dict[yaml.Node, int]) -> int:
 
 
 class _Loader(yaml.SafeLoader):
-    """YAML would let the second of two equal keys win in silence."""
+    """YAML would let the second of two equal keys win, and read Norwegian `no` as false and `010` as 8."""
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
+            if key.value in ("one_of", "language"):
+                for word in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    word.tag = "tag:yaml.org,2002:str" if word.tag.endswith((":bool", ":int")) else word.tag
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(

@@ -28,8 +28,8 @@ CHECKPOINT_SUFFIXES = (".pth", ".pt", ".th", ".bin", ".ckpt", ".safetensors", ".
 
 
 def _model_name(value: str, info: ValidationInfo) -> str:
-    if value in ("published", "untrained"):
-        return value
+    if value.lower() in ("published", "untrained"):
+        return value.lower()
     path = resolve(value, recipe_folder(info))
     on_hub = HUB_ID.fullmatch(value) and not value.endswith(CHECKPOINT_SUFFIXES)
     return value if on_hub and not os.path.exists(path) else path  # noqa: PTH110
@@ -115,7 +115,7 @@ class Recipe(Settings):
     publish_to: Annotated[Target | None, PRIVATE] = None
     schedule: Annotated[str | None, PRIVATE] = None
     timezone: Annotated[str, PRIVATE] = "UTC"
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$"), PRIVATE] = "auto"
+    device: Annotated[str, PRIVATE] = "auto"
     workers: Annotated[int | None, Field(ge=1), PRIVATE] = None
 
     def corpus_filters(self) -> dict[str, Filter]:
@@ -136,6 +136,18 @@ class Recipe(Settings):
     @classmethod
     def _usual_columns(cls, value: Any) -> Any:
         return (("id", "speaker", "duration_s") if value else ()) if isinstance(value, bool) else value
+
+    @field_validator("codec", "precision", "duplicates", "device", mode="before")
+    @classmethod
+    def _in_any_case(cls, value: Any) -> Any:
+        return value.lower() if isinstance(value, str) else value
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, value: str) -> str:
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", value):
+            raise ValueError(f"`{value}` is none of auto, cpu, mps, cuda and cuda:N")
+        return value
 
     @field_validator("schedule")
     @classmethod

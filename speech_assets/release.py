@@ -92,7 +92,13 @@ class Release:
 
         if files.is_local(self.path):
             return datasets.load_dataset(str(self.path), split=split, **options)
-        urls = {name: [str(self.path / file) for file in self.shards(name)] for name in self.splits}
+        configs = self.format.configs(self.manifest.shards)
+        named = {config["config_name"]: config["data_files"] for config in configs}
+        if (name := options.pop("name", None) or next(iter(named))) not in named:
+            raise SpeechAssetsError(
+                f"Release {self.id} has no configuration `{name}`; {suggestion(name, named)}"
+            )
+        urls = {part["split"]: f"{self.path}/{part['path']}" for part in named[name]}
         builder = "webdataset" if self.format.suffix == ".tar" else "parquet"
         return datasets.load_dataset(builder, data_files=urls, split=split, **options)
 

@@ -28,6 +28,13 @@ def resolve(location: str, folder: str) -> str:
         if _CREDENTIALS.search(location):  # locations are written into the lineage and into logs
             raise ValueError("a URL may hold no password or token; set credentials in the environment")
         return location.rstrip("/")
+    if location.startswith("$"):
+        raise ValueError(
+            f"`{location}` starts with a variable, and those are not expanded; write the path out"
+        )
+    if os.name != "nt" and re.match(r"[A-Za-z]:[\\/]", location):
+        raise ValueError(f"`{location}` is a Windows path; give the one that it has on this machine")
+    location = location.replace("\\", "/")
     return os.path.normpath(os.path.join(folder, os.path.expanduser(location)))  # noqa: PTH111, PTH118
 
 

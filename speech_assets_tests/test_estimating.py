@@ -67,3 +67,7 @@ def test_a_build_that_clearly_cannot_fit_is_refused_before_anything_is_encoded(b
     assert "has 2.0 kB free" in err
     monkeypatch.setattr(room.shutil, "disk_usage", lambda path: usage._replace(free=500_000))
     assert json.loads(bench.cli("build", "--json")[1])["speech"]["encoded"] == 5
+
+    monkeypatch.setattr(room.shutil, "disk_usage", lambda path: usage._replace(free=2000))
+    (bench.folder / "out.txt").write_text("10-7-0000")
+    assert json.loads(bench.set(exclude="out.txt").cli("build", "--json")[1])["speech"]["kept"] == 4

@@ -64,3 +64,21 @@ def test_a_mistake_is_named_with_its_line(tmp_path, text, line, words):
 def test_the_checkout_is_a_project_with_all_four_presets(request):
     project = Project(request.config.rootpath)
     assert len({project.recipe(name).preset for name in project.names}) == 4
+
+
+def test_values_mean_what_was_typed(tmp_path):
+    settings = "weights: Untrained, device: CUDA, filters: {language: {one_of: [no, 010]}}"
+    text = f"datasets: {{a: {{preset: dac_3cb, source: {{kind: folder, path: b\\c}}, {settings}}}}}"
+    (tmp_path / "speech_assets.yaml").write_text(text)
+    recipe = Project(tmp_path).recipe("a")
+    assert (recipe.weights, recipe.device, recipe.source[0].path) == ("untrained", "cuda", f"{tmp_path}/b/c")
+    assert recipe.filters["language"].one_of == ("no", "010")
+
+
+@pytest.mark.parametrize(
+    ("place", "cause"), [("D:\\data", "Windows path"), ("$SCRATCH/data", "not expanded")]
+)
+def test_a_location_that_would_become_an_odd_folder_is_refused(tmp_path, place, cause):
+    (tmp_path / "speech_assets.yaml").write_text(f"data_dir: {place}\ndatasets: {{}}")
+    with pytest.raises(SpeechAssetsError, match=f":1: data_dir: .*{cause}"):
+        Project(tmp_path)

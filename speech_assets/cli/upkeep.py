@@ -47,6 +47,7 @@ def gc(
         list[str] | None, typer.Argument(metavar="[DATASET]...", help="All, if none.")
     ] = None,
     keep: Annotated[int, typer.Option(min=1, help="How many of the newest releases stay.")] = 1,
+    speech: Annotated[bool, typer.Option("--speech", help="Also remove unused synthesized speech.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Remove without asking.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -58,7 +59,7 @@ def gc(
     names = [project.store(name).name for name in datasets or project.names]
 
     def survey() -> "Garbage":
-        garbage = find_garbage(project, names, keep)
+        garbage = find_garbage(project, names, keep, speech)
         if not as_json:
             print(*map(terminal_text, _describe(garbage)), sep="\n")
         return garbage
@@ -69,7 +70,7 @@ def gc(
             remove(project, garbage)
     if garbage and not (yes or as_json) and sys.stdin.isatty() and (yes := typer.confirm("Remove them?")):
         with project.exclusive():  # it was let go for the question, so that a scheduled build need not wait
-            if find_garbage(project, names, keep) != garbage:
+            if find_garbage(project, names, keep, speech) != garbage:
                 raise SpeechAssetsError("The project has changed meanwhile, so nothing was removed.")
             remove(project, garbage)
     if as_json:

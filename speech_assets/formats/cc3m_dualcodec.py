@@ -149,6 +149,10 @@ class Cc3mDualCodec(Format):
 
     def encoding(self, record: Record) -> np.ndarray:
         """The members may be bytes, or what `webdataset` or `datasets` decoded them to."""
+        if "mask" in record:  # from the loader, which has padded them
+            return np.vstack([record["semantic"], record["acoustic"]]).astype(np.int16)[
+                :, : record["n_frames"]
+            ]
         cells = record[SEMANTIC], record[ACOUSTIC]
         arrays = [from_npy(cell) if isinstance(cell, bytes) else cell for cell in cells]
         return np.vstack(arrays).astype(np.int16)

@@ -124,12 +124,12 @@ class DacVaeBuckets(Format):
         return pa.array(members, pa.large_binary())
 
     def encoding(self, record: Record) -> np.ndarray:
-        return self.latent(record[LATENT])
+        return self.latent(record[LATENT] if LATENT in record else record["latent"])  # the loader's name
 
     def latent(self, member: Any) -> np.ndarray:
         """A member as bytes, or as what `webdataset` or `datasets` decoded it to."""
         values = bucket_facts.array(member, self.recipe.bare_latents) if isinstance(member, bytes) else member
-        return np.array(values, np.float32)
+        return np.asarray(values).astype(np.float32)
 
     def write_shard(self, path: Path, tables: Iterable[pa.Table]) -> None:
         tar_shards.write_tar(path, tables)
@@ -168,7 +168,7 @@ class DacVaeBuckets(Format):
             for bucket in filter(counts.get, counts):
                 parent = bucket.folder.rpartition("/")[0]
                 files[bucket.axis][split] = f"{'' if split == 'train' else f'{split}/'}{parent}/*/*.tar"
-        return [
+        configs: list[dict[str, Any]] = [
             {
                 "config_name": "emotions" if axis == EMOTION else re.sub(r"\W+", "_", axis),
                 "data_files": [{"split": split, "path": path} for split, path in paths.items()],
@@ -176,6 +176,7 @@ class DacVaeBuckets(Format):
             for axis, paths in files.items()
             if paths
         ]
+        return [{**configs[0], "default": True}, *configs[1:]]
 
 
 @functools.lru_cache(maxsize=4096)

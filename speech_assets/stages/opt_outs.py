@@ -14,7 +14,8 @@ CHECK = "opt_outs"
 DESCRIPTION = (
     "Each entry of the exclusion file names a sample or a speaker of the corpus. This one only warns."
 )
-LISTED = "(lower(id) IN (SELECT name FROM opt_outs) OR lower(speaker) IN (SELECT name FROM opt_outs))"
+MARKS = ("'id:' || lower(id)", "'speaker:' || lower(speaker)")
+LISTED = "(" + " OR ".join(f"{mark} IN (SELECT name FROM opt_outs)" for mark in MARKS) + ")"
 """SQL for a ledger's rows that have opted out, once `register` has been called."""
 
 
@@ -35,7 +36,7 @@ def check(recipe: Recipe, ledger: Path) -> CheckResult:
         n_entries = register(db, recipe)
         unmatched = db.execute(f"""
             WITH matched AS (
-                SELECT unnest([lower(id), lower(speaker)]) AS name
+                SELECT unnest([{", ".join(MARKS)}]) AS name
                 FROM {sql.parquet(ledger)} WHERE reason = 'excluded'
             )
             SELECT DISTINCT origin FROM opt_outs

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.stages.dataset import Dataset
+from speech_assets.stages.encoded import encoding_cache
 from speech_assets.stages.layouts import layout_of
 from speech_assets.stages.scan import Partition
 from speech_assets.stages.survey import Survey, survey
@@ -47,7 +48,15 @@ def require_room(dataset: Dataset, pending: Sequence[Partition]) -> None:
     if free is None or n_inputs * most < free:
         return
     with dataset.exclusive():
-        needed = needed_bytes(dataset, survey(dataset, pending, SURVEYED, budget_s=10))
+        found = survey(dataset, pending, SURVEYED, budget_s=10)
+        # What is encoded already mostly has its files too, and a rebuild that gives the same bytes adds none.
+        held = encoding_cache(dataset).locate(row.clip_key for row in found.rows if row.audio_hash)
+        released = dataset.store.latest() is not None
+        weights = [
+            0.0 if (row.clip_key in held if row.audio_hash else released) else weight
+            for row, weight in zip(found.rows, found.weights, strict=True)
+        ]
+        needed = needed_bytes(dataset, found._replace(weights=weights))
     if needed > CLEARLY * free:
         raise SpeechAssetsError(
             f"The build needs about {size(needed)}, and the disk of {dataset.project.data_dir} has "

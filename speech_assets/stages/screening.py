@@ -6,21 +6,22 @@ from typing import Any
 from speech_assets.recipe import Filter, Recipe
 from speech_assets.rows import Row
 from speech_assets.sample import Drop, Sample
-from speech_assets.sources.exclusions import read_entries
+from speech_assets.sources.exclusions import mark, read_entries
 
 LONGEST_TEXT = 100_000
 """In characters: more than an hour of speech."""
 
 
 def read_exclusions(recipe: Recipe) -> frozenset[str]:
-    """The sample ids and speakers that have opted out, in lower case."""
+    """The marks of the sample ids and speakers that have opted out."""
     return frozenset().union(*(read_entries(recipe.exclude).values() if recipe.exclude else ()))
 
 
 def excluded(row: Row | Sample, exclusions: frozenset[str]) -> Drop | None:
-    for name, listed in ((row.id, "sample"), (row.speaker, "sample's speaker")):
-        if name and name.lower() in exclusions:
-            return Drop("excluded", f"The exclusion file lists this {listed}.", setting="exclude")
+    if mark("id", row.id) in exclusions:
+        return Drop("excluded", "The exclusion file lists this sample.", setting="exclude")
+    if row.speaker and mark("speaker", row.speaker) in exclusions:
+        return Drop("excluded", "The exclusion file lists this sample's speaker.", setting="exclude")
     return None
 
 

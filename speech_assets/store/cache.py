@@ -43,6 +43,10 @@ class Cache:
     def of(cls, data_dir: Path, index: Index, kind: str, settings: Any) -> "Cache":
         return cls(cache_folder(data_dir) / f"{kind}-{files.fingerprint(settings)[:16]}", index)
 
+    @property
+    def kind(self) -> str:
+        return self.folder.name.rpartition("-")[0]
+
     def read(self, keys: Iterable[str]) -> Iterator[tuple[str, bytes]]:
         """The entries that are present and undamaged, in no particular order."""
         return ((key, value) for key, value, _ in self._entries(keys))

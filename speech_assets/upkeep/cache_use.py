@@ -40,7 +40,7 @@ def union(groups: Iterable[np.ndarray]) -> Clips:
 
 def subjects(cache: Cache, pack: str) -> dict[str, int]:
     """The clip that each of a pack's entries is about. An entry that is about none is left out."""
-    kind, keys = cache.folder.name.rpartition("-")[0], cache.keys_in(pack)
+    kind, keys = cache.kind, cache.keys_in(pack)
     if kind == "speech":
         hashes = {key: key for key in keys}
     elif kind == "measurements":

@@ -26,7 +26,7 @@ _CHECKSUM = re.compile(rb"[0-9a-f]{64}")
 _CACHE_NAME = re.compile(r".+-[0-9a-f]{16}")
 
 
-def find_garbage(project: Project, names: list[str], keep: int) -> Garbage:
+def find_garbage(project: Project, names: list[str], keep: int, speech: bool = False) -> Garbage:
     """The cache is shared, so every dataset under `data_dir` has its say, named or not."""
     data_dir = files.location(project.data_dir)
     with sql.database(data_dir) as db:
@@ -35,7 +35,7 @@ def find_garbage(project: Project, names: list[str], keep: int) -> Garbage:
             store = DatasetStore(folder)
             if store.latest() or any((s.work.folder / "objects").exists() for s in (store, store.trials)):
                 search.dataset(store, keep if store.name in names else None)
-        search.cache()
+        search.cache(speech)
     search.garbage.n_bytes += _freed_bytes(search.garbage.paths)
     return search.garbage
 
@@ -58,6 +58,11 @@ class _Search:
             live = self._live_work(dataset)
         elif not store.latest():
             self._spare_all(f"{store.folder} is an unfinished dataset of another recipe")
+        else:
+            self.garbage.notes.append(
+                f"{store.folder} is not in the recipe, so its releases and its cache stay, with any samples "
+                "that have opted out since. Delete the folder if it is no longer wanted."
+            )
         going = self._old_releases(dataset, keep) if dataset and keep else {}
         for path in files.list_folder(store.folder / "releases"):
             if path.name not in going and (provenance := store.provenance(path.name)):
@@ -69,36 +74,44 @@ class _Search:
         if keep and dataset:
             self._sweep_work(store, live)
 
-    def cache(self) -> None:
+    def cache(self, speech: bool) -> None:
+        """Unused `speech` goes only if asked, since it may have been paid for and cannot be had again."""
         if self.spared is None:
             return
-        opted_out = cache_use.union(self.opted_out)
+        opted_out, n_spared = cache_use.union(self.opted_out), 0
         for folder in files.list_folder(cache_folder(files.location(self.project.data_dir))):
             if folder.name in self.spared or not _CACHE_NAME.fullmatch(folder.name):
                 continue
-            cache, in_use = (
-                Cache(folder, self.project.index),
-                cache_use.union(self.in_use.get(folder.name, ())),
-            )
+            in_use = cache_use.union(self.in_use.get(folder.name, ()))
+            cache = Cache(folder, self.project.index)
+            only_opt_outs = cache.kind == "speech" and not speech
             for pack in files.list_folder(folder):
                 subjects, keys = cache_use.subjects(cache, pack.name), cache.keys_in(pack.name)
-                unused = list(itertools.compress(subjects, ~cache_use.among(subjects.values(), in_use)))
-                self.garbage.n_opted_out += int(
-                    cache_use.among(map(subjects.__getitem__, unused), opted_out).sum()
-                )
-                if folder.name not in self.in_use or len(unused) == len(keys):
-                    self.garbage.n_entries += len(keys) * self._discard(pack)
-                elif unused:
-                    self.garbage.entries[pack] = set(unused)
-                    self.garbage.n_entries += len(unused)
-                    self.garbage.n_bytes += (files.size(pack) or 0) * len(unused) // len(keys)
+                unused = ~cache_use.among(subjects.values(), in_use)
+                purged = unused & cache_use.among(subjects.values(), opted_out)
+                self.garbage.n_opted_out += int(purged.sum())
+                n_spared += int((unused & ~purged).sum()) * only_opt_outs
+                going = set(itertools.compress(subjects, purged if only_opt_outs else unused))
+                self._thin(pack, keys, going if folder.name in self.in_use or only_opt_outs else set(keys))
             self._sweep_drafts(folder)
+        if n_spared:
+            self.garbage.notes.append(
+                f"{n_spared:,} unused clips of synthesized speech stay; `--speech` removes them."
+            )
         everything = cache_use.union(itertools.chain(*self.in_use.values()))
         if n_staying := int(cache_use.among(opted_out, everything).sum()):
             self.garbage.notes.append(
                 f"The audio of {n_staying:,} samples that opted out is still in use, under another id or in "
                 "another dataset or release, so it stays in the cache."
             )
+
+    def _thin(self, pack: Path, keys: list[str], going: set[str]) -> None:
+        if len(going) == len(keys):
+            self.garbage.n_entries += len(keys) * self._discard(pack)
+        elif going:
+            self.garbage.entries[pack] = going
+            self.garbage.n_entries += len(going)
+            self.garbage.n_bytes += (files.size(pack) or 0) * len(going) // len(keys)
 
     def _live_work(self, dataset: Dataset) -> set[str] | None:
         """The work files that the latest release rests on, or None if the dataset is not up to date."""

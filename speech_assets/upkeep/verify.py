@@ -22,7 +22,7 @@ def verify(release: Release) -> list[CheckResult]:
     # `datasets` finds shards by a pattern, so it would load a stray one too.
     strays = [f"{name} is not part of it" for name in sorted(present - {*manifest.files, MANIFEST})]
     results = [_result("checksums", len(manifest.files), [*damaged.values(), *strays])]
-    if release.path.parent.name == "releases":
+    if release.path.parent.name == "releases" and (release.path.parent.parent / "lineage").exists():
         results.append(_result("lineage", 1, list(_lineage_faults(release))))
     if damaged.keys() - manifest.shards.keys() - {"README.md"}:  # the expectations need the tokenizer
         return results

@@ -51,6 +51,13 @@ def test_a_sample_has_its_latents_and_metadata(release):
     assert torch.equal(one["latent"], torch.from_numpy(latent("s6", 7)))
     assert torch.equal(one["reference"], torch.from_numpy(latent("s6 ref", 3)))
     assert len(list(open_release(release).iterable("test"))) == 2
+    assert open_release(release).codes(one).tolist() == one["latent"].tolist()
+
+
+def test_datasets_opens_the_emotions_unless_another_axis_is_named(release):
+    opened = open_release(release)
+    assert all("/emotions/" in row["__url__"] for row in opened.dataset("train"))
+    assert ["/Age/" in row["__url__"] for row in opened.dataset("train", name="Age")] == [True] * 6
 
 
 def test_ranks_and_workers_share_the_samples_in_padded_batches(release):

@@ -32,7 +32,7 @@ def test_codes_are_padded_with_encoded_silence_and_a_longer_sample_is_skipped(bu
         grid = torch.vstack([sample["semantic"], sample["acoustic"]])
         assert (grid.shape, grid.dtype, sample["n_frames"]) == ((8, 240), torch.int64, codes.shape[1])
         assert mask.tolist() == [frame < codes.shape[1] for frame in range(240)]
-        assert grid[:, mask].tolist() == codes.tolist()
+        assert grid[:, mask].tolist() == codes.tolist() == release.codes(sample).tolist()
         assert all(
             column == [silence["semantic"], *silence["acoustic"]] for column in grid[:, ~mask].T.tolist()
         )

@@ -93,15 +93,39 @@ def test_overlap_and_an_opt_out_that_matches_nothing_are_warned_of(bench):
         ("a.txt", "clip_1, anna"),
         ("a.txt", "C:\\clips\\clip_1.MP3\nspeaker\n'x'\n\"anna\""),
         ("a.csv", "No.;Speaker ID;ID\n19;;clip_1\n19;anna;\n;;\n"),
-        ("a.tsv", "id\treason\nclip_1\t19\nanna\n"),
+        ("a.tsv", "note\tid\tspeaker\nticket #1, 19\tclip_1\n1,19\t\tanna\n"),
+        ("a.csv", "Opt-outs,,\n#,file,speaker\n19,clips/clip_1.wav,\n19,,anna\n"),
+        ("a.json", '[{"ids": ["clip_1"], "speaker": null}, {"speakers": ["anna"], "id": NaN}]'),
         ("a.jsonl", '{"id": "clip_1", "n": 19}\n{"speaker": "anna"}\n'),
     ],
 )
 def test_an_exclusion_file_as_people_save_it(tmp_path, name, content):
     (tmp_path / name).write_bytes(content.encode())
     listed = set().union(*read_entries(str(tmp_path / name)).values())
-    assert {"clip_1", "anna"} <= listed
-    assert "19" not in listed
+    assert {"id:clip_1", "speaker:anna"} <= listed
+    assert not {"id:19", "speaker:19"} & listed
+
+
+def test_a_column_says_what_is_meant_in_any_spelling(tmp_path):
+    (tmp_path / "a.csv").write_text("id,speaker\n19,\n,1089.0\nann\\001.flac,\n")
+    listed = set().union(*read_entries(str(tmp_path / "a.csv")).values())
+    assert {"id:19", "speaker:1089", "id:ann/001"} <= listed
+    assert "speaker:19" not in listed
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("id,speaker\nclip_1,anna\n", ":2 names both"),
+        ("name,type\nanna,speaker\n", ":2 .* Start it with a header"),
+        ("speaker,note\n,by mail\n", ":2 names no"),
+        ("note,speaker\nby mail, 3 May,anna\n", ":2 has 3 cells"),
+    ],
+)
+def test_an_exclusion_file_that_could_mean_two_things_is_refused(tmp_path, content, cause):
+    (tmp_path / "a.csv").write_text(content)
+    with pytest.raises(SpeechAssetsError, match=cause):
+        read_entries(str(tmp_path / "a.csv"))
 
 
 @pytest.mark.parametrize(

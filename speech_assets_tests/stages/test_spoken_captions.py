@@ -123,6 +123,21 @@ def test_a_refused_caption_is_a_drop_and_a_bad_image_is_never_spoken(album, serv
     assert asked(server) == ["refused" + LONG, "spoken" + LONG]
 
 
+def test_gc_keeps_speech_unless_it_opted_out_or_is_asked_for(album, server):
+    for name in "abc":
+        album.add(name, name + LONG, seconds=None)
+    served(album, server.url).build()
+    (album.folder / "out.txt").write_text("a")
+    album.set(exclude="out.txt", filters={"speaker": {"one_of": ["nobody"]}}, gates={"max_shrink_share": 1})
+    album.lines[1]["speaker"] = "nobody"
+    album.add("d", "d" + LONG, seconds=None)
+    album.build()
+    assert "1 unused clips of synthesized speech stay" in album.cli("gc", "--yes")[1]
+    assert "1 cache entries" in album.cli("gc", "--speech")[1]
+    album.set(exclude=None, filters={}).build()
+    assert sorted(caption[0] for caption in asked(server)) == list("aabcd")
+
+
 def test_the_users_own_speech_is_used_instead(album, server):
     album.add("column", seconds=1.0)
     album.add("folder", seconds=None)

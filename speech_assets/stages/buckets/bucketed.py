@@ -15,6 +15,7 @@ from speech_assets.formats.bucket_recipe import BucketRecipe, spelling
 from speech_assets.formats.routing import NONE, Routes
 from speech_assets.rows import from_table, read_tables
 from speech_assets.scoring.names import SCORES
+from speech_assets.sources.exclusions import Kind, mark
 from speech_assets.sources.scores import PACKED
 from speech_assets.stages import screening
 from speech_assets.stages.buckets.scored import NO_SCORES, output_of, with_rows
@@ -68,7 +69,7 @@ class Bucketed(Stage):
             starts = np.concatenate([[0], np.cumsum(falls.sum(axis=1))]).astype(np.int32)
             # Scores and captions are most of the bytes, so `selected` fetches them only for what it chooses.
             added = {
-                "ref_size": pc.if_else(_listed(table["ref_id"], exclusions), None, table["ref_size"]),
+                "ref_size": pc.if_else(_listed("id", table["ref_id"], exclusions), None, table["ref_size"]),
                 "buckets": pa.ListArray.from_arrays(starts, routes.buckets[falls]),
                 "draw": pa.array([draw(recipe.seed, name) for name in table["id"].to_pylist()], pa.int64()),
                 "top_score": pa.array(routes.values[:, 0], from_pandas=True),
@@ -80,10 +81,10 @@ class Bucketed(Stage):
             yield pa.table({**dict(zip(table.column_names, table.columns, strict=True)), **added})
 
 
-def _listed(names: pa.ChunkedArray, exclusions: frozenset[str]) -> np.ndarray:
+def _listed(kind: Kind, names: pa.ChunkedArray, exclusions: frozenset[str]) -> np.ndarray:
     if not exclusions:
         return np.zeros(len(names), bool)
-    return np.array([(name or "").lower() in exclusions for name in names.to_pylist()], bool)
+    return np.array([mark(kind, name or "") in exclusions for name in names.to_pylist()], bool)
 
 
 def _notes(routes: Routes) -> pa.Array:
@@ -111,7 +112,7 @@ def _screen(
     """Holds samples from tars to what `raw_audio` asks of a clip, and all samples to filters on scores."""
     seconds = table["duration_s"].to_numpy()
     unscored, from_tar = ~np.isfinite(scores).any(axis=1), table["tar"].is_valid().to_numpy()
-    opted_out = _listed(table["id"], exclusions) | _listed(table["speaker"], exclusions)
+    opted_out = _listed("id", table["id"], exclusions) | _listed("speaker", table["speaker"], exclusions)
     each_is_tested = bool(recipe.filters or recipe.min_chars_per_s or recipe.max_chars_per_s)
     unusual = (seconds < recipe.min_duration_s) | (seconds > recipe.max_duration_s)
     unusual |= (characters == 0) | (characters > screening.LONGEST_TEXT)
