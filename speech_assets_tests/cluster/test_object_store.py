@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+from speech_assets import open_release
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.stages import partitioned, scan
 from speech_assets.stages.layouts import Splits
@@ -90,6 +91,22 @@ def test_a_release_is_pushed_between_stores_and_to_a_folder(remote, bucket, tmp_
             name: (target / name).read_bytes() for name in remote.release_bytes()
         } == remote.release_bytes()
         assert "0 files uploaded" in remote.cli("push", "speech", target)[1]
+
+
+def test_a_release_there_is_verified_read_and_outlives_gc(remote):
+    old = remote.build()
+    remote.corpus.remove(remote.ids[0])
+    (remote.remote / str(remote.corpus.audio(remote.ids[0]).relative_to(remote.corpus.folder))).unlink()
+    upload(remote)
+    latest = remote.build()
+    assert remote.cli("estimate", "speech")[0] == 0
+    assert "2 cache entries" in remote.cli("gc", "--yes")[1]
+    assert not remote.store.release_path(old.id).exists()
+    assert "nothing to remove" in remote.cli("gc")[1]
+    assert remote.cli("verify", "speech")[:1] == (0,)
+    assert (remote.build().id, remote.encoded) == (latest.id, 0)
+    release = open_release("speech", project=remote.folder)
+    assert len(release.dataset("train")) == len(list(release.iterable())) == 4
 
 
 def test_a_store_that_is_down_fails_the_build_in_a_sentence(remote, monkeypatch):
