@@ -25,6 +25,7 @@ from speech_assets.arrays import to_npy
 from speech_assets.scoring.names import EMOTIONS, SCORES
 
 PROCESSES = 2
+REPEATS = 2
 CARD_CAP_SHARE = 10_000 / 71_242_881
 WORDS = (
     "the quick brown fox jumps over a lazy dog while seven weary travellers watch from an old stone bridge "
@@ -42,15 +43,20 @@ def run(options: Options) -> Iterator[Result]:
     n_samples = round(20_000 * options.scale)
     tars = generate(options.scratch / "tars", n_samples, one_frame=False)
     size = sum(tar.stat().st_size for tar in tars)
-    for cap in (_cap(n_samples), 10 * _cap(n_samples)):
-        ours, peak_bytes = _alone(_ours, options.scratch, cap)
-        theirs, _ = _alone(_theirs, options.scratch, cap)
+    for cap, cached in ((_cap(n_samples), True), (10 * _cap(n_samples), True), (_cap(n_samples), False)):
+        (ours, peak_bytes), (theirs, _) = (
+            min(
+                (_alone(side, options.scratch, cap, cached) for _ in range(REPEATS)),
+                key=lambda run: run[0].work_s,
+            )
+            for side in (_ours, _theirs)
+        )
         note = (
             f"{size / 1e9:.1f} GB; wrote {ours.written:,} and {theirs.written:,}; not counting start-up, "
             f"{ours.start_up_s:.1f} s and {theirs.start_up_s:.1f} s"
         )
         yield Result(
-            f"Routing {n_samples:,} samples, cap {cap}",
+            f"Routing {n_samples:,} samples from {'memory' if cached else 'disk'}, cap {cap}",
             n_samples / ours.work_s,
             "samples/s",
             "webdataset loop",
@@ -109,10 +115,17 @@ def generate(folder: Path, n_samples: int, *, one_frame: bool, samples_a_tar: in
     return sorted(folder.iterdir())
 
 
-def _alone(side: Callable[[Path, int], Timing], scratch: Path, cap: int) -> tuple[Timing, int]:
+def _alone(
+    side: Callable[[Path, int], Timing], scratch: Path, cap: int, cached: bool = True
+) -> tuple[Timing, int]:
     """Runs one side in a new process. Also gives the most memory that it and its workers held together."""
-    for tar in (scratch / "tars").iterdir():  # into the page cache: a slow disk would flatter our side
-        shutil.copyfile(tar, os.devnull)
+    os.sync()
+    for tar in (scratch / "tars").iterdir():  # into the page cache, or out of it
+        if cached:
+            shutil.copyfile(tar, os.devnull)
+        elif hasattr(os, "posix_fadvise"):
+            with tar.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     peak_bytes = 0
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         future = process.submit(side, scratch, cap)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 
 from speech_assets.errors import SpeechAssetsError
+from speech_assets.imports import lasting
 from speech_assets.project import Project
 from speech_assets.stages import build as stages
 from speech_assets.stages.dataset import Dataset
@@ -26,7 +27,8 @@ def run(
     dataset: Dataset, on_partition: Callable[[list[Partition], int], None] = lambda due, done: None
 ) -> stages.Built:
     if dataset.limit is None:
-        from speech_assets.orchestration import driver
+        with lasting():
+            from speech_assets.orchestration import driver
 
         return driver.build(dataset, on_partition)
     with dataset.exclusive():  # Dagster is not told, or it would show the trial as the dataset's state

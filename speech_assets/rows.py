@@ -1,5 +1,6 @@
 """A sample on its way through the stages. The same columns end up in the ledger."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -137,3 +138,16 @@ def write_tables(path: Path, tables: Iterable[pa.Table], empty: pa.Schema = SCHE
         while first is not None:
             writer.write_table(first)
             first = next(rest, None)
+
+
+def write_work(path: Path, tables: Iterable[pa.Table]) -> None:
+    """`write_tables` for a file that is always read whole. Only lists of ids gain from a dictionary."""
+    rest = iter(tables)
+    first = list(itertools.islice(rest, 1))
+    lists = [
+        f"{field.name}.list.element"
+        for table in first
+        for field in table.schema
+        if pa.types.is_list(field.type)
+    ]
+    write_tables(path, itertools.chain(first, rest), use_dictionary=lists, write_statistics=False)

@@ -1,6 +1,7 @@
 """Runs expectations as a Great Expectations suite over a frame of facts."""
 
 import functools
+import itertools
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.formats.base import Expectation
+from speech_assets.imports import lasting
 
 MOST_LISTED = 20
 Facts = Mapping[str, Sequence[Any] | np.ndarray]
@@ -74,7 +76,8 @@ def validate(
         return [CheckResult(name) for name in names]
     import pandas as pd
 
-    frame = pd.concat(map(pd.DataFrame, facts), ignore_index=True)
+    columns = {name: itertools.chain(*(part[name] for part in facts)) for name in (facts[0] if facts else ())}
+    frame = pd.DataFrame({name: list(values) for name, values in columns.items()})
     if len(frame) != len(ids):  # Great Expectations passes whatever rows it is not shown
         finding = f"{len(frame):,} rows were read where {len(ids):,} were written"
         return [CheckResult(name, len(ids), len(ids), findings=(finding,)) for name in names]
@@ -117,7 +120,10 @@ def _run_suite(expectations: Sequence[Expectation], frame: Any) -> list[tuple[Ex
         if frame[claim.column].dtype.kind not in "iub":  # a NaN or None passes every other expectation
             suite.append(gx.expectations.ExpectColumnValuesToNotBeNull(**about))
     batch = whole_frame.get_batch({"dataframe": frame})
-    report = batch.validate(gx.ExpectationSuite("facts", expectations=suite), result_format="COMPLETE")
+    checks = gx.ExpectationSuite("facts", expectations=suite)
+    if batch.validate(checks, result_format="BOOLEAN_ONLY").success:  # quicker than finding the rows too
+        return []
+    report = batch.validate(checks, result_format="COMPLETE")
     return [
         (
             expectations[result.expectation_config.meta["number"]],
@@ -132,7 +138,8 @@ def _run_suite(expectations: Sequence[Expectation], frame: Any) -> list[tuple[Ex
 def prepare() -> tuple[Any, Any]:
     """Imports Great Expectations, which takes seconds, and gives it with a batch definition for any frame."""
     os.environ["GX_ANALYTICS_ENABLED"] = "false"
-    import great_expectations as gx
+    with lasting():
+        import great_expectations as gx
 
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = {"globally": False}

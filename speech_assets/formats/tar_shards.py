@@ -27,7 +27,8 @@ Members = Mapping[str, bytes | memoryview]
 """The content of each of a sample's members, by its ending: `txt`, `ref.npy`."""
 
 _BLOCK = tarfile.BLOCKSIZE
-_BUFFER_BYTES = 1 << 20
+_BUFFER_BYTES = 1 << 15
+"""Small enough for a large member to be written without being copied."""
 _UNFIT = re.compile(r"[^\w+=@-]|\A_(?=_)")  # readers pass over names that start with two underscores
 _BLANK_HEADER = tarfile.TarInfo("").tobuf(tarfile.USTAR_FORMAT)
 _MODE_AND_OWNER, _MTIME, _TYPE_AND_REST = _BLANK_HEADER[100:124], _BLANK_HEADER[136:148], _BLANK_HEADER[156:]

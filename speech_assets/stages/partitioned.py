@@ -14,7 +14,7 @@ import pyarrow as pa
 from speech_assets.formats import suites
 from speech_assets.formats.base import Format
 from speech_assets.formats.suites import CheckResult
-from speech_assets.rows import kept_seconds, read_tables, write_tables
+from speech_assets.rows import kept_seconds, read_tables, write_work
 from speech_assets.stages.dataset import Dataset
 from speech_assets.stages.scan import Partition
 from speech_assets.store.files import fingerprint, is_local
@@ -118,7 +118,7 @@ def _materialize(dataset: Dataset, stages: Sequence[Stage], partition: Partition
     started, clips_before = time.monotonic(), dataset.progress.clips
     stored = upstream
     if not stage.is_idle(dataset):
-        stored = work.add(lambda path: write_tables(path, stage.run(dataset, work.verified(upstream))))
+        stored = work.add(lambda path: write_work(path, stage.run(dataset, work.verified(upstream))))
     checks = stage.check(dataset, work.path(stored))
     suites.require(checks)
     inputs, dropped, kept_hours = _count(work.path(stored))

@@ -1,6 +1,7 @@
 """Writes a selection's shards, and checks each as it reads back. A shard made before is taken as it is."""
 
 import itertools
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -18,7 +19,8 @@ from speech_assets.store.work import Stored
 
 ROWS_A_VALIDATION = 20_000
 """A validation has a fixed cost, so small shards share one."""
-WRITERS = 4
+WRITERS = min(4, max(1, (os.cpu_count() or 1) // 2))
+"""They share the interpreter, so more of them pay only where there are cores to spare."""
 
 
 class Written(NamedTuple):

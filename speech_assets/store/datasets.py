@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from speech_assets.store.work import Work
 
 FORMAT_VERSION = 1
 MANIFEST = "release.json"
+LINKERS = 8
+"""Each link waits for the disk or the store."""
 
 
 class ReleaseFile(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -159,8 +162,8 @@ class DatasetStore:
             self._fill(folder, manifest, sources)
 
     def _fill(self, folder: Path, manifest: Manifest, sources: Mapping[str, Path]) -> None:
-        for name, source in sources.items():
-            files.link(source, folder / name)
+        with ThreadPoolExecutor(LINKERS) as threads:
+            list(threads.map(files.link, sources.values(), [folder / name for name in sources]))
         files.write_json(folder / MANIFEST, manifest)
 
     def attach_lineage(self, release: str, ledger: Path, provenance: Provenance) -> None:

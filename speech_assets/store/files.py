@@ -100,10 +100,12 @@ def draft(folder: Path) -> Iterator[Path]:
         remove(path)
 
 
-def commit(drafted: Path, target: Path) -> None:
+def commit(drafted: Path, target: Path, *, durable: bool = True) -> None:
+    """A file that is checked before each use, and can be made again, need not outlast a power cut."""
     if is_local(target):
-        with drafted.open("rb+") as file:
-            os.fsync(file.fileno())
+        if durable:
+            with drafted.open("rb+") as file:
+                os.fsync(file.fileno())
         drafted.replace(target)
     else:  # an object appears only when its upload is complete
         remote = cast(Any, target)
@@ -117,10 +119,10 @@ def read(path: Path) -> bytes:
     return path.read_bytes() if is_local(path) else remote.fs.cat_file(remote.path)
 
 
-def write(path: Path, content: bytes) -> None:
+def write(path: Path, content: bytes, *, durable: bool = True) -> None:
     with draft(path.parent) as drafted:
         drafted.write_bytes(content)
-        commit(drafted, path)
+        commit(drafted, path, durable=durable)
 
 
 def link(source: Path, target: Path) -> None:

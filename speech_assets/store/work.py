@@ -39,7 +39,7 @@ class Work:
             write(drafted)
             stored = Stored(files.checksum(drafted), drafted.stat().st_size)
             if not self.intact(stored):
-                files.commit(drafted, self.path(stored))
+                files.commit(drafted, self.path(stored), durable=False)
         return stored
 
     def present(self, stored: Stored) -> bool:
@@ -65,7 +65,7 @@ class Work:
             return None
 
     def record(self, stage: str, fingerprint: str, receipt: Any) -> None:
-        files.write(self.receipt_path(stage, fingerprint), files.seal(fingerprint, receipt))
+        files.write(self.receipt_path(stage, fingerprint), files.seal(fingerprint, receipt), durable=False)
 
     def receipt_path(self, stage: str, fingerprint: str) -> Path:
         return self.folder / "receipts" / f"{stage}-{fingerprint}.json"

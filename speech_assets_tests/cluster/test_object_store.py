@@ -52,10 +52,10 @@ def test_a_build_cut_off_at_any_upload_leaves_a_whole_release(remote, monkeypatc
     upload(remote)
 
     def cutting(function):
-        def cut(source, target):
+        def cut(source, target, **options):
             if "/work/" not in str(target) and next(writes) >= last:
                 raise ConnectionResetError
-            function(source, target)
+            function(source, target, **options)
 
         return cut
 

@@ -31,15 +31,16 @@ def test_a_disk_that_fills_at_any_write_is_named_and_costs_no_sample(make_plain_
     bench.corpus.fill(2)
     bench.build()
 
-    def filling(descriptor):
+    def filling(drafted, target, commit=files.commit, **options):
         if next(writes) >= last:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        commit(drafted, target, **options)
 
     for last in itertools.count():
         bench.corpus.add(f"20-1-{last:04}", seconds=0.3)
         writes, finished = itertools.count(), False
         with monkeypatch.context() as patch:
-            patch.setattr(os, "fsync", filling)
+            patch.setattr(files, "commit", filling)
             try:
                 finished = bench.build()
             except OSError as error:
