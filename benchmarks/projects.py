@@ -1,10 +1,7 @@
 """Projects to time commands on, and the timing of a whole command."""
 
-import os
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,22 +22,28 @@ class Ran(NamedTuple):
     output: str
 
 
+# A process's peak memory counts that of the one that started it, so a small one stands between.
+_TIMER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdin=subprocess.DEVNULL)
+print(f"\\n{time.perf_counter() - started} {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss}", end="")
+sys.exit(status)
+"""
+
+
 def timed(*command: object, repeats: int = 1) -> Ran:
     """The quickest of some runs."""
     runs = []
     for _ in range(repeats):
-        with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-            started = time.perf_counter()
-            process = subprocess.Popen(
-                list(map(str, command)), stdin=subprocess.DEVNULL, stdout=out, stderr=err
-            )
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds, process.returncode = time.perf_counter() - started, status
-            out.seek(0)
-            err.seek(0)
-            if status:
-                raise RuntimeError(f"{command} failed: {err.read()[-2000:]}")
-            runs.append(Ran(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), out.read()))
+        ended = subprocess.run(
+            [sys.executable, "-c", _TIMER, *map(str, command)], capture_output=True, text=True
+        )
+        if ended.returncode:
+            raise RuntimeError(f"{command} failed: {ended.stderr[-2000:]}")
+        output, _, figures = ended.stdout.rpartition("\n")
+        seconds, peak = figures.split()
+        runs.append(Ran(float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024), output))
     return min(runs)
 
 
@@ -77,7 +80,7 @@ def noise(seed: int) -> Waveform:
 
 def many_clips(folder: Path, count: int) -> list[str]:
     """A project of very short clips and a narrow DAC, in which everything but the model takes the time."""
-    writing = (  # in another process, since a command's peak memory counts that of the one that started it
+    writing = (  # in another process, which spares this one torch
         "import pathlib, sys; from speech_assets_tests.codecs.checkpoints import narrow_dac; "
         "print(narrow_dac(pathlib.Path(sys.argv[1])))"
     )
