@@ -42,10 +42,10 @@ def test_the_target_becomes_the_release_and_keeps_files_of_its_own(built, target
 
 def test_a_push_cut_off_at_any_write_leaves_no_false_release_and_resumes(built, target, monkeypatch):
     def cutting(function):
-        def cut(*arguments):
+        def cut(*arguments, **options):
             if next(writes) >= last:
                 raise OSError("The line broke")
-            function(*arguments)
+            function(*arguments, **options)
 
         return cut
 
