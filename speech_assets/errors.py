@@ -35,6 +35,10 @@ _OUTSIDE_FAULTS = {
 _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*:[^/\s]*@|(?<=://)([^\s?]*)\?[^\s'\"]*")
 
 
+def source_changed(path: str) -> SpeechAssetsError:
+    return SpeechAssetsError(f"{path} changed during the build; build again to take it as it is now.")
+
+
 def explain(error: BaseException) -> str:
     if isinstance(error, MemoryError):
         return "The machine ran out of memory. Finished work is kept: build again with fewer `workers`."

@@ -15,7 +15,7 @@ from speech_assets.arrays import from_npy, to_npy
 from speech_assets.audio.synthesis import Piper, Synthesizer
 from speech_assets.codecs import CODECS, CodecSpec
 from speech_assets.codecs.dualcodec import MODELS
-from speech_assets.errors import SpeechAssetsError
+from speech_assets.errors import SpeechAssetsError, source_changed
 from speech_assets.formats import images, tar_shards
 from speech_assets.formats.base import Expectation, Format, Record
 from speech_assets.formats.images import USUAL_PIXEL_LIMIT
@@ -124,9 +124,7 @@ class Cc3mDualCodec(Format):
                 return images.to_square_jpeg(content, self.recipe.image_size, self.recipe.max_image_pixels)
         except Rejected:
             pass
-        raise SpeechAssetsError(
-            f"{blob.path if blob else row.id} changed during the build; build again to take it as it is now."
-        )
+        raise source_changed(blob.path if blob else row.id)
 
     def tokenize(self, rows: Sequence[Row], encodings: Sequence[np.ndarray]) -> pa.Table:
         members = {

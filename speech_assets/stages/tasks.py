@@ -18,7 +18,7 @@ from speech_assets.audio.synthesis import Synthesizer
 from speech_assets.audio.transcribe import TranscriptCheck
 from speech_assets.audio.waveform import Waveform
 from speech_assets.codecs import CODECS, Codec, CodecConfig, CodecFamily, CodecSpec, Weights
-from speech_assets.errors import SpeechAssetsError, out_of_memory
+from speech_assets.errors import out_of_memory, source_changed
 from speech_assets.recipe import LONGEST_CLIP_S
 from speech_assets.sample import Audio, Drop, Rejected
 from speech_assets.store.files import fingerprint
@@ -44,11 +44,7 @@ class Seen(NamedTuple):
         """What was read from the file is stored under the stamp, so it must have come from that version."""
         blobs.forget_listings()
         if blobs.stamp(self.path) != self.stamp:
-            raise _changed(self.path)
-
-
-def _changed(path: str) -> SpeechAssetsError:
-    return SpeechAssetsError(f"{path} changed during the build; build again to take it as it is now.")
+            raise source_changed(self.path)
 
 
 class Measure(NamedTuple):
@@ -82,7 +78,7 @@ class Clip(NamedTuple):
         except Rejected:
             whole = None
         if whole is None or audio_hash(whole) != self.audio_hash:
-            raise _changed(self.audio.blob.path)
+            raise source_changed(self.audio.blob.path)
         return Waveform(whole.samples[self.start : self.end], whole.rate)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from speech_assets.arrays import from_npy
+from speech_assets.errors import source_changed
 from speech_assets.formats.dacvae_buckets import Context
 from speech_assets.lineage.axes import Legend
 from speech_assets.rows import Row
@@ -167,6 +168,6 @@ def _fetch(dataset: Dataset, clips: Sequence[dict[str, Any]]) -> list[np.ndarray
     for clip, one in zip(clips, wanted, strict=True):
         latent = from_npy(encoded[one.clip_key]) if isinstance(one, Row) else copied[one]
         if not isinstance(latent, np.ndarray) or (clip["tar"] and tars.digest(latent) != clip["digest"]):
-            raise tars.changed(clip["tar"])
+            raise source_changed(clip["tar"])
         latents.append(latent)
     return latents

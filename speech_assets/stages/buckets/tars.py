@@ -10,7 +10,7 @@ import pyarrow as pa
 import xxhash
 
 from speech_assets import blobs
-from speech_assets.errors import SpeechAssetsError
+from speech_assets.errors import source_changed
 from speech_assets.rows import SCHEMA, from_sample, to_table
 from speech_assets.sample import Archive, Drop, Rejected, Sample
 from speech_assets.sources import Source
@@ -80,7 +80,7 @@ def read_members(members: Sequence[Member]) -> Iterator[tuple[Member, np.ndarray
             for member in group:
                 file.seek(member.offset)
                 if len(content := file.read(member.size)) < member.size:
-                    raise changed(tar)
+                    raise source_changed(tar)
                 try:
                     yield member, read_latent(content, member.frames, member.name)
                 except Rejected as rejected:
@@ -93,10 +93,6 @@ def inspect(members: Sequence[Member], device: str) -> dict[Member, str | Drop]:
 
 def digest(latent: np.ndarray) -> str:
     return xxhash.xxh3_128_hexdigest(latent.data)
-
-
-def changed(tar: str) -> SpeechAssetsError:
-    return SpeechAssetsError(f"{tar} changed during the build; build again to take it as it is now.")
 
 
 def empty_table() -> pa.Table:
