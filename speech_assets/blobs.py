@@ -88,6 +88,18 @@ def open_file(path: str, buffer_bytes: int = -1) -> BinaryIO:
     return open(path, "rb", buffering=buffer_bytes)  # noqa: PTH123
 
 
+def positioned(file: BinaryIO) -> Callable[[int, int], bytes]:
+    """Reads so many bytes at an offset. On a disk that is one call to the system, where seeking makes two."""
+    if isinstance(file, io.FileIO):
+        return functools.partial(os.pread, file.fileno())
+
+    def read_at(n_bytes: int, offset: int) -> bytes:
+        file.seek(offset)
+        return file.read(n_bytes)
+
+    return read_at
+
+
 def _regular_file(path: str) -> os.stat_result | None:
     try:
         status = os.stat(path)  # noqa: PTH116

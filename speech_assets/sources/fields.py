@@ -1,7 +1,8 @@
 """What corpora call a sample's fields, and how a row becomes a sample."""
 
+import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from speech_assets.sample import Drop, Rejected, Sample
@@ -28,6 +29,7 @@ _SPLITS = {
 }
 
 
+@functools.lru_cache(maxsize=64)
 def split_name(name: str | None) -> str | None:
     """A split's name as releases spell it, safe in a file name: `Dev` is `validation`."""
     name = re.sub(r"\W+", "_", (name or "").lower()).strip("_")[:64]
@@ -49,7 +51,7 @@ def to_sample(row: Row, finish: Callable[[Row, Sample], None], sample_id: str = 
         sample.text = row.text("text") or ""
         sample.speaker = row.text("speaker") or None
         sample.split = split_name(row.text("split"))
-        sample.extra.update(_known_extras(row))
+        sample.extra.update(_known_extras(row.text("language"), row.text("episode_id")))
         finish(row, sample)
         if row.fields.get("text") is None:
             sample.drop = sample.drop or NO_TEXT
@@ -60,6 +62,7 @@ def to_sample(row: Row, finish: Callable[[Row, Sample], None], sample_id: str = 
     return sample
 
 
-def _known_extras(row: Row) -> dict[str, Any]:
-    known = {"language": row.text("language"), "episode_id": cell_value(row.text("episode_id") or "", None)}
+@functools.lru_cache(maxsize=64)  # neighbouring rows mostly share both
+def _known_extras(language: str | None, episode: str | None) -> Mapping[str, Any]:
+    known = {"language": language, "episode_id": cell_value(episode or "", None)}
     return {name: value for name, value in known.items() if value not in (None, "")}

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Annotated
 
+from msgspec.structs import replace
 from pydantic import Field
 
 from speech_assets.errors import SpeechAssetsError
@@ -78,7 +79,7 @@ class Folder(Source):
             name = names[group.origin]
             if not in_use.isdisjoint(group.members):
                 sample = misnamed(name, group.origin) or webdataset.group_sample(
-                    group._replace(key=name), columns
+                    replace(group, key=name), columns
                 )
                 if group.audio() or sample.text or "json" not in group.members:
                     yield self._placed(sample, group.origin)

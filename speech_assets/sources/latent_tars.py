@@ -1,7 +1,7 @@
 """Tars of DAC-VAE latents: `{key}.npy`, `{key}.json` with text and scores, and perhaps `{key}.ref.npy`."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 from pydantic import Field
@@ -22,6 +22,8 @@ TAR_WEIGHT = 16
 """Reading a tar's JSON takes about as long as finding and decoding this many clips."""
 FOUND = "__latents__"
 """Where a sample's `extra` has its `Found`."""
+LARGEST_NUMBER = 1e9
+_NUMBERS = int, float
 COLUMNS = Columns(
     {
         **NAMES,
@@ -37,7 +39,7 @@ COLUMNS = Columns(
 )
 
 
-class Found(NamedTuple):
+class Found(msgspec.Struct, array_like=True, gc=False):
     """What a tar's headers and JSON say of a sample. Its latents have not been read."""
 
     tar: str
@@ -120,22 +122,25 @@ def _member(
     group: Group, ending: str, row: Row, frames_role: str, seconds_role: str
 ) -> tuple[int, int, int, float]:
     """A latent's offset, size, frames and seconds. Its header is read only if the JSON has no frame count."""
-    blob, name = group.members[ending], f".{ending} member"
+    blob = group.members[ending]
     size, frames, seconds = blob.size or 0, _positive(row, frames_role), _positive(row, seconds_role)
     if size > latents.LARGEST_BYTES:
-        raise latents.bad_latent(f"The {name} has {size:,} bytes, which is more than an hour's latent.")
+        raise latents.bad_latent(f"The .{ending} member has {size:,} bytes, which is more than an hour's latent.")
     if frames is None:
-        frames = latents.count_frames(group.read(ending, latents.HEADER_BYTES), size, seconds, name)
+        start = group.read(ending, latents.HEADER_BYTES)
+        frames = latents.count_frames(start, size, seconds, f".{ending} member")
     if frames % 1 or not 0 < frames * latents.CHANNELS * 2 <= size:
-        raise latents.bad_latent(f"The {name} has {size:,} bytes, which cannot be {frames:g} frames.")
+        raise latents.bad_latent(f"The .{ending} member has {size:,} bytes, which cannot be {frames:g} frames.")
     return blob.offset or 0, size, int(frames), seconds or frames / latents.FRAMES_PER_S
 
 
 def _positive(row: Row, role: str) -> float | None:
     value = row.fields.get(role)
-    number = value if type(value) in (int, float) else row.number(role)
+    if type(value) in _NUMBERS and 0 < value < LARGEST_NUMBER:
+        return value
+    number = value if type(value) in _NUMBERS else row.number(role)
     if number is None or number == 0 or number != number:
         return None
-    if not 0 < number < 1e9:
+    if not 0 < number < LARGEST_NUMBER:
         raise malformed(f"`{role}` is {number!s:.40}, which no clip can have.")
     return number

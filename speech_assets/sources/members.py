@@ -1,7 +1,8 @@
 """The files that make up one sample, in a tar or side by side in a folder."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+
+import msgspec
 
 from speech_assets import blobs
 from speech_assets.sample import Blob, Drop, Rejected
@@ -19,7 +20,7 @@ def _read_start(blob: Blob, n_bytes: int) -> bytes:
         return file.read(n_bytes)
 
 
-class Group(NamedTuple):
+class Group(msgspec.Struct, frozen=True):
     """The files that share a key."""
 
     key: str
@@ -35,7 +36,7 @@ class Group(NamedTuple):
         return self.reader(self.members[ending], n_bytes)
 
     def first(self, endings: Iterable[str]) -> str | None:
-        return next((ending for ending in endings if ending in self.members), None)
+        return next(filter(self.members.__contains__, endings), None)
 
     def audio(self) -> Blob | None:
         """The one recording, in its best encoding. Raises `Rejected` if there are several."""

@@ -46,6 +46,8 @@ class Row(msgspec.Struct):
         value = self.fields.get(role)
         if value is None:
             return None
+        if type(value) is str and value.isascii():
+            return value.strip()
         if isinstance(value, float):  # a data frame with gaps holds whole numbers so
             return None if math.isnan(value) else str(value).removesuffix(".0")
         if not isinstance(value, str | int) or not is_text(str(value)):
@@ -116,8 +118,10 @@ class Columns:
             if len(record) > MAX_COLUMNS:
                 raise malformed(f"The record has more than {MAX_COLUMNS:,} fields.")
             roles = self.roles(record)
-            others = {name: value for name, value in record.items() if name not in roles}
-            extra = {name: value for name, value in _json_value(others).items() if value not in (None, "")}
+            extra = {}
+            if len(roles) < len(record):
+                others = _json_value({name: value for name, value in record.items() if name not in roles})
+                extra = {name: value for name, value in others.items() if value not in (None, "")}
         except Rejected as rejected:
             return Row(origin, problem=rejected.drop.detail, content=repr(record))
         return Row(origin, {role: record[name] for name, role in roles.items()}, extra)

@@ -3,13 +3,15 @@
 `tarfile` does the same job several times more slowly, and takes some kinds of damage for the archive's end.
 """
 
+import functools
 import io
 import re
+import struct
 import zlib
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from speech_assets.blobs import is_url, open_file
+from speech_assets.blobs import is_url, open_file, positioned
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.sample import Archive, Blob, Drop
 from speech_assets.sources.listing import find_files, printable
@@ -20,8 +22,11 @@ MAX_HEADER_BYTES = 1 << 16
 COMPRESSED_ENDINGS = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 
 _BLOCK = 512
+_ZEROS = bytes(_BLOCK)
 _FILE_TYPES = b"0\x007"
 _LONG_NAME, _PAX = b"Lx"
+_FIELDS = struct.Struct("124x12s12x8sB355x")
+"""A header's size, checksum and type."""
 _ADLER_MODULUS = 65521
 _LEADING = re.compile(r"^(?:\.?/)+")
 
@@ -55,10 +60,12 @@ def walk_tar(archive: Archive) -> Iterator[Group]:
     path = archive.path
     # A request for each header would be slower than reading an object through.
     with open_file(path, -1 if is_url(path) else 0) as file:
+        read_at = positioned(file)
 
         def reader(blob: Blob, n_bytes: int) -> bytes:
-            file.seek(blob.offset or 0)
-            return file.read(min(n_bytes, blob.size or 0))
+            if file.closed:  # its descriptor may be another file's by now
+                raise ValueError(f"{path} is no longer being walked.")
+            return read_at(min(n_bytes, blob.size or 0), blob.offset or 0)
 
         groups: list[tuple[str, dict[str, Blob]]] = []
         latest: dict[str, dict[str, Blob]] = {}
@@ -89,67 +96,70 @@ def walk_tar(archive: Archive) -> Iterator[Group]:
 
 def tar_members(file: BinaryIO) -> Iterator[tuple[str, int, int]]:
     """The name, offset and size of each regular file. Raises `TarDamage` where the tar stops making sense."""
-    end = file.seek(0, io.SEEK_END)
+    end, read_at = file.seek(0, io.SEEK_END), positioned(file)
     position = 0
     closed = False
     overrides: dict[bytes, bytes] = {}
     while position < end:
-        file.seek(position)
-        header = file.read(_BLOCK)
-        if not header[:1].strip(b"\0") and not header.strip(b"\0"):
+        header, body = read_at(_BLOCK, position), position + _BLOCK
+        if _ZEROS.startswith(header):
             # Zeros close a tar, but `cat` may have put another after it.
-            following = file.read(1 << 16)
+            following = read_at(1 << 16, body)
             position += _BLOCK + (len(following) - len(following.lstrip(b"\0"))) // _BLOCK * _BLOCK
             closed = True
             continue
         closed = False
         try:
-            size, kind = _checked_size(header), header[156]
-            body = position + _BLOCK
+            size, kind = _size_and_kind(header)
             if kind in (_LONG_NAME, _PAX):
                 if size > MAX_HEADER_BYTES:
                     raise TarDamage(
                         f"The header at byte {position:,} is over {MAX_HEADER_BYTES:,} bytes long"
                     )
-                data = file.read(size)
+                data = read_at(size, body)
                 overrides.update(_pax_records(data) if kind == _PAX else {b"path": data.rstrip(b"\0")})
             else:
-                if b"size" in overrides:
-                    size = abs(int(overrides[b"size"]))
-                if kind in _FILE_TYPES and b"GNU.sparse.name" not in overrides:
-                    name = _name(header, overrides.get(b"path"))
+                is_file, long_name = kind in _FILE_TYPES, None
+                if overrides:
+                    size = abs(int(overrides.get(b"size", size)))
+                    is_file &= b"GNU.sparse.name" not in overrides
+                    long_name, overrides = overrides.get(b"path"), {}
+                if is_file:
+                    name = _name(header, long_name)
                     if body + size > end:
                         raise TarDamage(f"The file ends within this member, at byte {end:,}", name)
                     yield name, body, size
-                overrides = {}
-        except ValueError:
+        except (ValueError, struct.error):
             raise TarDamage(f"There is no valid tar header at byte {position:,}") from None
         position = body + -(-size // _BLOCK) * _BLOCK
     if not closed:
         raise TarDamage(f"The file ends at byte {end:,} with no end-of-archive mark")
 
 
-def _checked_size(header: bytes) -> int:
-    """The size that a header gives. Raises ValueError if the block is no header."""
-    if len(header) < _BLOCK:
+def _size_and_kind(header: bytes) -> tuple[int, int]:
+    """Raises ValueError or `struct.error` if the block is no header."""
+    size, checksum, kind = _FIELDS.unpack(header)
+    if ((zlib.adler32(header) & 0xFFFF) - _adler_for(checksum)) % _ADLER_MODULUS:
         raise ValueError
-    # The checksum is the sum of the bytes, with its own field taken as spaces. Adler-32's low half is one
-    # more than that sum, and is far quicker to get.
-    field = header[148:156]
-    total = (zlib.adler32(header) & 0xFFFF) - 1 - sum(field) + 8 * ord(" ")
-    if (total - int(field.strip(b" \0"), 8)) % _ADLER_MODULUS:
-        raise ValueError
-    if header[124] == 0x80:  # GNU's form for sizes from 8 GiB
-        return int.from_bytes(header[125:136], "big")
-    return abs(int(header[124:136].strip(b" \0") or b"0", 8))
+    if size[0] == 0x80:  # GNU's form for sizes from 8 GiB
+        return int.from_bytes(size[1:], "big"), kind
+    return abs(int(size.strip(b" \0") or b"0", 8)), kind
+
+
+@functools.lru_cache(maxsize=4096)  # a tar has a few hundred different ones
+def _adler_for(checksum: bytes) -> int:
+    """The low half of a sound header's Adler-32, which is one more than the sum of its bytes and far quicker
+    to get. A checksum is that sum with its own field taken as spaces.
+    """
+    return 1 + int(checksum.strip(b" \0"), 8) + sum(checksum) - sum(b" " * 8)
 
 
 def _name(header: bytes, long_name: bytes | None) -> str:
     raw = long_name or header[:100].partition(b"\0")[0]
     if not long_name and header[345] and header[257:263] == b"ustar\0":
         raw = header[345:500].partition(b"\0")[0] + b"/" + raw
-    name = raw.decode(errors="backslashreplace")
-    return _LEADING.sub("", name) if name.startswith((".", "/")) else name
+    name = raw.decode("utf-8", "backslashreplace")
+    return _LEADING.sub("", name) if name[:1] in "./" else name
 
 
 def _pax_records(data: bytes) -> dict[bytes, bytes]:

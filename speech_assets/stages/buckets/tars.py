@@ -5,6 +5,7 @@ import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import xxhash
@@ -60,15 +61,14 @@ def tabulate(samples: Iterable[tuple[Sample, int, int]]) -> Iterator[pa.Table]:
     rest = iter(samples)
     while batch := list(itertools.islice(rest, TABLE_ROWS)):
         taken = [sample.extra.pop(FOUND, None) for sample, _, _ in batch]  # lists, if the scan stored them
-        found = [Found(*said) if said else None for said in taken]
+        found = msgspec.convert(taken, list[Found | None])
         rows = [from_sample(*one) for one in batch]
         for row, said in zip(rows, found, strict=True):
             if said:
                 row.n_frames, row.duration_s = said.frames, said.seconds
         table = to_table(rows)
-        for field, column in zip(
-            FOUND_SCHEMA, zip(*(said or _NOTHING for said in found), strict=True), strict=True
-        ):
+        cells = [msgspec.structs.astuple(said) if said else _NOTHING for said in found]
+        for field, column in zip(FOUND_SCHEMA, zip(*cells, strict=True), strict=True):
             table = table.append_column(field, pa.array(column, field.type))
         yield table
 
@@ -77,9 +77,9 @@ def read_members(members: Sequence[Member]) -> Iterator[tuple[Member, np.ndarray
     """Each latent once, in the order in which they lie."""
     for tar, group in itertools.groupby(sorted(set(members)), operator.itemgetter(0)):
         with blobs.open_file(tar, 0) as file:
+            read_at = blobs.positioned(file)
             for member in group:
-                file.seek(member.offset)
-                if len(content := file.read(member.size)) < member.size:
+                if len(content := read_at(member.size, member.offset)) < member.size:
                     raise source_changed(tar)
                 try:
                     yield member, read_latent(content, member.frames, member.name)
