@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -122,22 +123,30 @@ def kept_seconds(table: pa.Table) -> float:
     return sum(table["duration_s"].filter(table["reason"].is_null()).drop_null().to_pylist())
 
 
-def read_tables(path: Path, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+def read_tables(
+    path: Path, columns: Sequence[str] | None = None, without: Sequence[str] = ()
+) -> Iterator[pa.Table]:
     """A Parquet file, one row group at a time."""
     with path.open("rb") as file, pq.ParquetFile(file) as reader:
+        if without:
+            columns = [name for name in columns or reader.schema_arrow.names if name not in without]
         for group in range(reader.num_row_groups):
             yield reader.read_row_group(group, columns, use_threads=False)
 
 
 def write_tables(path: Path, tables: Iterable[pa.Table], empty: pa.Schema = SCHEMA, **options: Any) -> None:
-    """Writes each table as a row group. With none, the file has the `empty` schema."""
+    """Writes each table as a row group, while the next is made. With none, the schema is `empty`."""
     rest = iter(tables)
     first = next(rest, None)
     schema = empty if first is None else first.schema
-    with pq.ParquetWriter(path, schema, compression="zstd", **options) as writer:
+    with (
+        pq.ParquetWriter(path, schema, compression="zstd", **options) as writer,
+        ThreadPoolExecutor(1) as aside,
+    ):
         while first is not None:
-            writer.write_table(first)
+            writing = aside.submit(writer.write_table, first)
             first = next(rest, None)
+            writing.result()
 
 
 def write_work(path: Path, tables: Iterable[pa.Table]) -> None:

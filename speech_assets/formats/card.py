@@ -26,8 +26,8 @@ def version() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(TEMPLATES.iterdir()))).hexdigest()
 
 
-def render(output: Format, manifest: Manifest, figures: Any) -> str:
-    """`figures` is the ledger's `Statistics`."""
+@functools.cache
+def _environment() -> Any:
     import jinja2
 
     environment = jinja2.Environment(
@@ -38,18 +38,27 @@ def render(output: Format, manifest: Manifest, figures: Any) -> str:
         keep_trailing_newline=True,
     )
     environment.filters.update(count="{:,}".format, hours=duration, text=markdown_text, yaml=_yaml)
+    return environment
+
+
+def render(output: Format, manifest: Manifest, figures: Any) -> str:
+    """`figures` is the ledger's `Statistics`."""
     credits = [source.credit() for source in output.recipe.source]
     made_up = any(source.synthetic for source in output.recipe.source)
     made_up |= bool(manifest.recipe.get("synthetic_scores"))
-    return environment.get_template(output.card).render(
-        format=output,
-        manifest=manifest,
-        figures=figures,
-        credits=credits,
-        codec=CODECS.load(output.recipe.codec).title,
-        reasons=REASONS,
-        front_matter=_front_matter(output, manifest, credits, figures.synthetic > 0 or made_up),
-        settings={name: value for name, value in manifest.recipe.items() if value not in (None, [], {})},
+    return (
+        _environment()
+        .get_template(output.card)
+        .render(
+            format=output,
+            manifest=manifest,
+            figures=figures,
+            credits=credits,
+            codec=CODECS.load(output.recipe.codec).title,
+            reasons=REASONS,
+            front_matter=_front_matter(output, manifest, credits, figures.synthetic > 0 or made_up),
+            settings={name: value for name, value in manifest.recipe.items() if value not in (None, [], {})},
+        )
     )
 
 

@@ -120,8 +120,11 @@ class DacVaeBuckets(Format):
 
     def _members(self, latents: Iterable[np.ndarray]) -> pa.Array:
         bare = self.recipe.bare_latents
-        members = [b"".join((b"" if bare else _header(len(latent)), latent.data)) for latent in latents]
-        return pa.array(members, pa.large_binary())
+        parts = [(b"" if bare else _header(len(latent)), latent.data) for latent in latents]
+        starts = np.cumsum([0, *(len(header) + values.nbytes for header, values in parts)], dtype=np.int64)
+        content = b"".join(itertools.chain.from_iterable(parts))  # the one copy that is made of them
+        buffers = [None, pa.py_buffer(starts), pa.py_buffer(content)]
+        return pa.Array.from_buffers(pa.large_binary(), len(parts), buffers)
 
     def encoding(self, record: Record) -> np.ndarray:
         return self.latent(record[LATENT] if LATENT in record else record["latent"])  # the loader's name

@@ -87,6 +87,9 @@ class Routing:
         self.buckets = [
             Bucket(EMOTION, name, f"emotions/{FOLDERS.get(name, name)}") for name in self.emotions
         ]
+        self._felt = [MEASURES.index(name) for name in self.emotions]
+        self._measured = [MEASURES.index(name) for name in self.edges]
+        self._inner_edges = [np.array(edges[1:-1]) for edges in self.edges.values()]
         self.first: dict[str, int] = {}
         """The position of each attribute's lowest bucket."""
         for name, edges in self.edges.items():
@@ -106,12 +109,12 @@ class Routing:
         buckets = np.full(values.shape, NONE, np.int16)
         top = np.full(len(measures), NONE, np.int16)
         if self.emotions:
-            felt = measures[:, [MEASURES.index(name) for name in self.emotions]]
+            felt = measures[:, self._felt]
             values[:, 0] = np.fmax.reduce(felt, axis=1)
             top[:] = np.where(np.isnan(values[:, 0]), NONE, (felt == values[:, :1]).argmax(axis=1))
             buckets[:, 0] = np.where(values[:, 0] >= self.threshold, top, NONE)
-        for axis, (name, edges) in enumerate(self.edges.items(), 1):
-            values[:, axis] = measured = measures[:, MEASURES.index(name)]
-            buckets[:, axis] = self.first[name] + np.searchsorted(edges[1:-1], measured, side="right")
+        values[:, 1:] = measures[:, self._measured]
+        for axis, (first, edges) in enumerate(zip(self.first.values(), self._inner_edges, strict=True), 1):
+            buckets[:, axis] = first + edges.searchsorted(values[:, axis], side="right")
         buckets[np.isnan(values)] = NONE
         return Routes(values, buckets, top)

@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -109,8 +110,8 @@ def _finding(expectation: Expectation, value: Any) -> str:
 def _run_suite(expectations: Sequence[Expectation], frame: Any) -> list[tuple[Expectation, list[int]]]:
     """The expectations that failed, each with the positions of its rows."""
     gx, whole_frame = prepare()
-    suite = []
-    for number, claim in enumerate(expectations):
+    suite, alike = [], _alike(expectations, frame)
+    for number, (claim, *_) in enumerate(alike):
         about = {"column": claim.column, "meta": {"number": number}}
         if claim.unique:
             suite.append(gx.expectations.ExpectColumnValuesToBeUnique(**about))
@@ -125,13 +126,21 @@ def _run_suite(expectations: Sequence[Expectation], frame: Any) -> list[tuple[Ex
         return []
     report = batch.validate(checks, result_format="COMPLETE")
     return [
-        (
-            expectations[result.expectation_config.meta["number"]],
-            result.result.get("unexpected_index_list") or list(range(len(frame))),
-        )
+        (claim, result.result.get("unexpected_index_list") or list(range(len(frame))))
         for result in report.results
         if not result.success
+        for claim in alike[result.expectation_config.meta["number"]]
     ]
+
+
+def _alike(expectations: Sequence[Expectation], frame: Any) -> list[list[Expectation]]:
+    """Those that make one claim of equal columns. Each costs 6 ms however few the rows, so they share it."""
+    groups = defaultdict(list)
+    for claim in expectations:
+        values = frame[claim.column].to_numpy()
+        content = values.tobytes() if values.dtype == np.int64 else claim.column
+        groups[claim.low, claim.high, claim.unique, content].append(claim)
+    return list(groups.values())
 
 
 @functools.cache

@@ -125,12 +125,16 @@ def _member(
     blob = group.members[ending]
     size, frames, seconds = blob.size or 0, _positive(row, frames_role), _positive(row, seconds_role)
     if size > latents.LARGEST_BYTES:
-        raise latents.bad_latent(f"The .{ending} member has {size:,} bytes, which is more than an hour's latent.")
+        raise latents.bad_latent(
+            f"The .{ending} member has {size:,} bytes, which is more than an hour's latent."
+        )
     if frames is None:
         start = group.read(ending, latents.HEADER_BYTES)
         frames = latents.count_frames(start, size, seconds, f".{ending} member")
     if frames % 1 or not 0 < frames * latents.CHANNELS * 2 <= size:
-        raise latents.bad_latent(f"The .{ending} member has {size:,} bytes, which cannot be {frames:g} frames.")
+        raise latents.bad_latent(
+            f"The .{ending} member has {size:,} bytes, which cannot be {frames:g} frames."
+        )
     return blob.offset or 0, size, int(frames), seconds or frames / latents.FRAMES_PER_S
 
 

@@ -44,6 +44,12 @@ def _listing(dataset: Dataset) -> str:
 
 def _faults(dataset: Dataset, selection: Selection) -> CheckResult:
     gates = dataset.recipe.gates
+
+    def is_few(n_faults: int) -> bool:
+        return n_faults < gates.min_faults or n_faults <= gates.max_fault_share * selection.inputs
+
+    if is_few(sum(selection.dropped.get(reason, 0) for reason in FAULTS)):  # the ledger can only show fewer
+        return CheckResult("fault_gate", selection.inputs)
     lost = f"""
         {sql.parquet(dataset.work.path(selection.ledger))}
         WHERE reason IN ({", ".join(map(sql.quote, sorted(FAULTS)))})
@@ -53,8 +59,7 @@ def _faults(dataset: Dataset, selection: Selection) -> CheckResult:
         faults = dict(
             db.execute(f"SELECT reason, count(*) FROM {lost} GROUP BY 1 ORDER BY 2 DESC, 1").fetchall()
         )
-        total = sum(faults.values())
-        if total < gates.min_faults or total <= gates.max_fault_share * selection.inputs:
+        if is_few(total := sum(faults.values())):
             return CheckResult("fault_gate", selection.inputs)
         examples = db.execute(f"SELECT id, origin, detail FROM {lost} LIMIT 20").fetchall()
     finding = (

@@ -1,8 +1,9 @@
 """How a format's samples get from `raw_audio` into shards."""
 
+import functools
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -20,7 +21,7 @@ from speech_assets.stages.raw_audio import RawAudio
 from speech_assets.stages.tokenized import Tokenized, records
 from speech_assets.store import sql
 from speech_assets.store.cache import Cache
-from speech_assets.store.work import Stored
+from speech_assets.store.work import Stored, Work
 
 LAYOUTS = Registry(
     "layout",
@@ -30,6 +31,9 @@ LAYOUTS = Registry(
         "buckets": "speech_assets.stages.buckets.layout:Buckets",
     },
 )
+
+Recorder = Callable[[pa.Table], Iterator[pa.Table]]
+"""Gives the records of one shard, from its rows of `places` in order."""
 
 
 class Layout(ABC):
@@ -60,8 +64,11 @@ class Layout(ABC):
         """
 
     @abstractmethod
-    def records(self, dataset: Dataset, places: pa.Table) -> Iterator[pa.Table]:
-        """The records of one shard, given its rows of `places` in order."""
+    def recorder(self, dataset: Dataset) -> Recorder: ...
+
+    def writes_in_workers(self, dataset: Dataset) -> bool:
+        """Whether its recorder and format can be sent to workers, and gain by it. If not, threads write."""
+        return False
 
 
 def layout_of(format_class: type[Format]) -> Layout:
@@ -94,11 +101,15 @@ class Splits(Layout):
             FROM candidates JOIN parts USING (part)
         """)
 
-    def records(self, dataset: Dataset, places: pa.Table) -> Iterator[pa.Table]:
-        partition = Stored(places["sha256"][0].as_py(), places["size"][0].as_py())
-        positions, start = places["position"].to_numpy(), 0
-        for table in read_tables(dataset.work.verified(partition)):
-            first, last = np.searchsorted(positions, [start, start + len(table)])
-            if first < last:
-                yield records(table).take(positions[first:last] - start)
-            start += len(table)
+    def recorder(self, dataset: Dataset) -> Recorder:
+        return functools.partial(_records_in_partition, dataset.work)
+
+
+def _records_in_partition(work: Work, places: pa.Table) -> Iterator[pa.Table]:
+    partition = Stored(places["sha256"][0].as_py(), places["size"][0].as_py())
+    positions, start = places["position"].to_numpy(), 0
+    for table in read_tables(work.verified(partition)):
+        first, last = np.searchsorted(positions, [start, start + len(table)])
+        if first < last:
+            yield records(table).take(positions[first:last] - start)
+        start += len(table)

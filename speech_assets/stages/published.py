@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -94,8 +95,10 @@ def _publish(dataset: Dataset, scan: Scan) -> Publication:
     ledger = work.verified(selection.ledger)
     passed = gates.check_gates(dataset, scan, selection)
     suites.require(passed)
-    stored, results = write_shards(dataset, selection)
-    figures = statistics(ledger)
+    with ThreadPoolExecutor(1) as aside:
+        figuring = aside.submit(statistics, ledger)
+        stored, results = write_shards(dataset, selection)
+    figures = figuring.result()
     results += [_accounting(selection, figures), _overlap(figures), opt_outs.check(dataset.recipe, ledger)]
     suites.require(results)
 

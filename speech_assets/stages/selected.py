@@ -238,5 +238,5 @@ def _write_ledger(db: duckdb.DuckDBPyConnection, origins: Path, path: Path, lege
 
 
 def copy_to_parquet(db: duckdb.DuckDBPyConnection, query: str, path: Path, more: str = "") -> None:
-    options = f"FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 32768{more}"
+    options = f"FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE 32768{more}"
     db.execute(f"COPY ({query}) TO {sql.quote(path)} ({options})")

@@ -1,32 +1,63 @@
 """Writes a selection's shards, and checks each as it reads back. A shard made before is taken as it is."""
 
+import functools
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from speech_assets.formats import suites
+from speech_assets.formats.base import Format
 from speech_assets.formats.suites import CheckResult, Facts
 from speech_assets.stages.dataset import Dataset
-from speech_assets.stages.layouts import layout_of
+from speech_assets.stages.layouts import Recorder, layout_of
 from speech_assets.stages.selected import Selection, Shard
 from speech_assets.store.files import fingerprint
-from speech_assets.store.work import Stored
+from speech_assets.store.work import Stored, Work
 
 ROWS_A_VALIDATION = 20_000
 """A validation has a fixed cost, so small shards share one."""
+ROWS_A_TASK = 32
 WRITERS = min(4, max(1, (os.cpu_count() or 1) // 2))
-"""They share the interpreter, so more of them pay only where there are cores to spare."""
+"""Threads share the interpreter, so more of them pay only where there are cores to spare."""
+
+
+class Task(NamedTuple):
+    shards: Sequence[Shard]
+    places: pa.Table
+    """Theirs, in order."""
 
 
 class Written(NamedTuple):
     file: Stored
     ids: list[str]
     facts: list[Facts]
+
+
+class Writer(NamedTuple):
+    work: Work
+    drafts: Path
+    output: Format
+    recorder: Recorder
+
+    def __call__(self, task: Task, device: str = "cpu") -> list[Written]:
+        written, rest = [], task.places
+        for shard in task.shards:
+            places, rest = rest.slice(0, shard.rows), rest.slice(shard.rows)
+            write = functools.partial(self._write, places)
+            file, ids = self.work.add(write, self.drafts), places["id"].to_pylist()
+            written.append(Written(file, ids, self.output.shard_facts(self.work.path(file), ids, shard.name)))
+        return written
+
+    def _write(self, places: pa.Table, path: Path) -> None:
+        self.output.write_shard(path, self.recorder(places))
 
 
 def write_shards(dataset: Dataset, selection: Selection) -> tuple[dict[str, Stored], list[CheckResult]]:
@@ -39,28 +70,20 @@ def write_shards(dataset: Dataset, selection: Selection) -> tuple[dict[str, Stor
         file = work.receipt("shard", keys[shard], Stored)
         return file if file and work.intact(file) else None
 
-    def places_of(group: Sequence[Shard]) -> Iterator[pa.Table]:
-        with places.open("rb") as opened:
-            rows = pq.read_table(opened, filters=[("file", "in", [shard.name for shard in group])])
-        rows = rows.sort_by([("file", "ascending"), ("row", "ascending")])  # as the shards are
-        ends = itertools.accumulate(shard.rows for shard in group)
-        return (rows.slice(end - shard.rows, shard.rows) for shard, end in zip(group, ends, strict=True))
-
-    def write(shard: Shard, rows: pa.Table) -> Written:
-        records = layout_of(dataset.format_class).records(dataset, rows)
-        file = work.add(lambda path: dataset.format.write_shard(path, records))
-        ids = rows["id"].to_pylist()
-        return Written(file, ids, dataset.format.shard_facts(work.path(file), ids, shard.name))
-
-    threads = ThreadPoolExecutor(WRITERS)
-    try:
+    with ExitStack() as stack:
+        drafts, threads = stack.enter_context(work.drafts()), ThreadPoolExecutor(WRITERS)
+        stack.callback(threads.shutdown, cancel_futures=True)
         found = zip(selection.shards, threads.map(made_before, selection.shards), strict=True)
         stored = {shard.name: file for shard, file in found if file}
         unchanged_rows = sum(shard.rows for shard in selection.shards if shard.name in stored)
         results = [CheckResult(name, unchanged_rows) for name in dataset.format.checks]
-        for group in _groups([shard for shard in selection.shards if shard.name not in stored]):
+
+        groups = list(_groups([s for s in selection.shards if s.name not in stored], ROWS_A_VALIDATION))
+        batches = stack.enter_context(closing(_write(dataset, threads, drafts, places, groups)))
+        finished = itertools.chain.from_iterable(batches)
+        for group in groups:
             dataset.progress.note("writing shards")
-            written = list(threads.map(write, group, places_of(group)))
+            written = list(itertools.islice(finished, len(group)))
             ids = [sample for shard in written for sample in shard.ids]
             facts = [part for shard in written for part in shard.facts]
             results = suites.merge(results + suites.validate(dataset.format.expectations(), ids, facts))
@@ -68,17 +91,41 @@ def write_shards(dataset: Dataset, selection: Selection) -> tuple[dict[str, Stor
             made = [shard.file for shard in written]
             list(threads.map(work.record, itertools.repeat("shard"), [keys[shard] for shard in group], made))
             stored.update(zip([shard.name for shard in group], made, strict=True))
-    finally:
-        threads.shutdown(cancel_futures=True)
+        next(finished, None)  # or the workers would be taken for abandoned, and ended
     return stored, results
 
 
-def _groups(shards: Sequence[Shard]) -> Iterator[list[Shard]]:
+def _write(
+    dataset: Dataset, threads: ThreadPoolExecutor, drafts: Path, places: Path, groups: Sequence[list[Shard]]
+) -> Generator[list[Written], None, None]:
+    """The shards in order, a few at a time. Only one group's places are held."""
+    layout = layout_of(dataset.format_class)
+    writer = Writer(dataset.work, drafts, dataset.format, layout.recorder(dataset))
+    tasks = (_tasks(places, group) for group in groups)
+    if layout.writes_in_workers(dataset):
+        yield from dataset.workers.in_order(writer, itertools.chain.from_iterable(tasks))
+    else:
+        for of_group in tasks:
+            yield from threads.map(writer, of_group)
+
+
+def _tasks(places: Path, shards: Sequence[Shard]) -> Iterator[Task]:
+    with places.open("rb") as opened:
+        rows = pq.read_table(opened, filters=[("file", "in", [shard.name for shard in shards])])
+    order = pc.sort_indices(rows, [("file", "ascending"), ("row", "ascending")])  # as the shards are
+    for few in _groups(shards, ROWS_A_TASK):
+        n_rows = sum(shard.rows for shard in few)
+        yield Task(few, rows.take(order[:n_rows]))  # a slice would be sent with all the rows behind it
+        order = order[n_rows:]
+
+
+def _groups(shards: Sequence[Shard], least_rows: int) -> Iterator[list[Shard]]:
     group: list[Shard] = []
+    n_rows = 0
     for shard in shards:
         group.append(shard)
-        if sum(member.rows for member in group) >= ROWS_A_VALIDATION:
+        if (n_rows := n_rows + shard.rows) >= least_rows:
             yield group
-            group = []
+            group, n_rows = [], 0
     if group:
         yield group

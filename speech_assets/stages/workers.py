@@ -9,10 +9,11 @@ import multiprocessing.util
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from speech_assets.codecs.devices import available_devices
@@ -28,6 +29,8 @@ WORKERS_PER_GPU = 2
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
+"""Left to itself, glibc returns each batch's memory to the system, and pays a page fault to get it back."""
 
 _pools: dict[str, tuple[int, Any]] = {}
 """The size and executor for each device."""
@@ -62,6 +65,19 @@ class Workers:
         """Each item with `task(item, "cpu")`, as they finish."""
         return self._run(["cpu"], task, items)
 
+    def in_order(
+        self, task: Callable[[Item, str], Result], items: Iterable[Item]
+    ) -> Generator[Result, None, None]:
+        """`on_cpu`, but the results alone, in the order of their items."""
+        early: dict[int, Result] = {}
+        due = 0
+        with closing(self._run(["cpu"], partial(_numbered, task), enumerate(items))) as finished:
+            for (number, _), result in finished:
+                early[number] = result
+                while due in early:
+                    yield early.pop(due)
+                    due += 1
+
     def on_model(
         self, task: Callable[[Item, str], Result], items: Iterable[Item]
     ) -> Iterator[tuple[Item, Result]]:
@@ -73,7 +89,7 @@ class Workers:
 
     def _run(
         self, devices: list[str], task: Callable[[Item, str], Result], items: Iterable[Item]
-    ) -> Iterator[tuple[Item, Result]]:
+    ) -> Generator[tuple[Item, Result], None, None]:
         # Two items a worker are in flight: one running and one waiting, so that none sits idle.
         turns = range(2 * max(map(self._size, devices)))
         free = [device for turn in turns for device in devices if turn < 2 * self._size(device)]
@@ -104,6 +120,10 @@ class Workers:
                 stop()
 
 
+def _numbered(task: Callable[[Item, str], Result], item: tuple[int, Item], device: str) -> Result:
+    return task(item[1], device)
+
+
 @atexit.register  # or the executors are collected when loky is already half torn down
 def stop() -> None:
     """Ends every worker at once. The next task starts new ones."""
@@ -118,7 +138,8 @@ def _pool(device: str, size: int) -> Executor:
     if device in _pools and _pools[device][0] != size:
         _pools.pop(device)[1].shutdown()
     if device not in _pools:
-        executor = loky.ProcessPoolExecutor(size, initializer=_start, initargs=(os.getpid(),), env=ONE_THREAD)
+        settings = ONE_THREAD | KEEP_MEMORY
+        executor = loky.ProcessPoolExecutor(size, initializer=_start, initargs=(os.getpid(),), env=settings)
         _pools[device] = size, executor
         # A child of `multiprocessing`, such as a run launched from the UI, waits for its children as it ends.
         multiprocessing.util.Finalize(None, stop, exitpriority=100)

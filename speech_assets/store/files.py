@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -100,12 +100,18 @@ def draft(folder: Path) -> Iterator[Path]:
         remove(path)
 
 
+def flush(path: Path) -> None:
+    """Returns once a file would outlast a power cut. An object that can be seen already would."""
+    if is_local(path):
+        with path.open("rb+", buffering=0) as file:
+            os.fsync(file.fileno())
+
+
 def commit(drafted: Path, target: Path, *, durable: bool = True) -> None:
     """A file that is checked before each use, and can be made again, need not outlast a power cut."""
     if is_local(target):
         if durable:
-            with drafted.open("rb+") as file:
-                os.fsync(file.fileno())
+            flush(drafted)
         drafted.replace(target)
     else:  # an object appears only when its upload is complete
         remote = cast(Any, target)
@@ -132,6 +138,10 @@ def link(source: Path, target: Path) -> None:
         remote.fs.makedirs(remote.parent.path, exist_ok=True)
         remote.fs.cp_file(cast(Any, source).path, remote.path)
         return
+    flush(source)
+    with suppress(OSError):  # a new link appears whole, so only a replacement or a copy needs a draft
+        target.parent.mkdir(parents=True, exist_ok=True)
+        return target.hardlink_to(source)
     with draft(target.parent) as drafted:
         try:
             drafted.hardlink_to(source)

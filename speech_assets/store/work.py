@@ -4,6 +4,7 @@ So a stage that runs again and gives the same bytes leaves the stages after it w
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,9 +34,13 @@ class Work:
     def path(self, stored: Stored) -> Path:
         return self.folder / "objects" / stored.sha256
 
-    def add(self, write: Callable[[Path], Any]) -> Stored:
+    def drafts(self) -> AbstractContextManager[Path]:
+        """A folder for other processes to `add` from. It goes afterwards, even if they were killed."""
+        return files.draft(self.folder / "objects")
+
+    def add(self, write: Callable[[Path], Any], drafts: Path | None = None) -> Stored:
         """Keeps the file that `write` makes at the local path that it is given."""
-        with files.draft(self.folder / "objects") as drafted:
+        with files.draft(drafts or self.folder / "objects") as drafted:
             write(drafted)
             stored = Stored(files.checksum(drafted), drafted.stat().st_size)
             if not self.intact(stored):

@@ -1,7 +1,7 @@
 """`bucketed`: the buckets that each sample falls in, and its draw for a place in them."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,17 +25,21 @@ from speech_assets.stages.partitioned import Stage
 NAME = "bucketed"
 ROUTING = ("emotions", "emotion_threshold", "attributes", "seed")
 SCREENING = ("filters", "min_duration_s", "max_duration_s", "min_chars_per_s", "max_chars_per_s")
+UNUSED = ("caption", "stamp", "seconds")
+"""Later stages need none of these from this one. `scored_sha256` changes whenever they do."""
 LARGEST_NOTED = 1e12
 _ABSENT = PACKED.pack(*[math.nan] * len(SCORES))
 
 
-def draw(seed: int, sample_id: str) -> int:
-    """A full bucket keeps the samples with the lowest. It has 63 bits."""
-    return xxhash.xxh3_64_intdigest(f"{seed}:{sample_id}".encode()) >> 1
+def draws(seed: int, ids: Sequence[str]) -> np.ndarray:
+    """A full bucket keeps the samples with the lowest. Each has 63 bits."""
+    seeded = map(str.encode, map(f"{seed}:".__add__, ids))
+    return (np.fromiter(map(xxhash.xxh3_64_intdigest, seeded), np.uint64, len(ids)) >> 1).astype(np.int64)
 
 
 class Bucketed(Stage):
     name = NAME
+    version = 2
     description = (
         "One row an input, with the buckets that its scores put it in. Whether it gets a place in them "
         "depends on the whole corpus. Samples from tars meet the recipe's filters and opt-outs here."
@@ -58,7 +62,7 @@ class Bucketed(Stage):
         dataset.progress.note("routing")
         recipe, routing = output_of(dataset).recipe, output_of(dataset).routing
         exclusions, upstream_size = screening.read_exclusions(recipe), upstream.stat().st_size
-        for table in read_tables(upstream):
+        for table in read_tables(upstream, without=UNUSED):
             packed = b"".join(table["scores"].fill_null(_ABSENT).to_pylist())
             scores = np.frombuffer(packed, "<f8").reshape(-1, len(SCORES))
             seconds, characters = table["duration_s"].to_numpy(), pc.utf8_length(table["text"]).to_numpy()
@@ -71,13 +75,13 @@ class Bucketed(Stage):
             added = {
                 "ref_size": pc.if_else(_listed("id", table["ref_id"], exclusions), None, table["ref_size"]),
                 "buckets": pa.ListArray.from_arrays(starts, routes.buckets[falls]),
-                "draw": pa.array([draw(recipe.seed, name) for name in table["id"].to_pylist()], pa.int64()),
+                "draw": pa.array(draws(recipe.seed, table["id"].to_pylist())),
                 "top_score": pa.array(routes.values[:, 0], from_pandas=True),
                 "notes": pc.if_else(kept, _notes(routes), None),
                 "scored_sha256": pa.repeat(upstream.name, len(table)),
                 "scored_size": pa.repeat(upstream_size, len(table)),
             }
-            table = table.drop_columns(["scores", "caption", "ref_size"])
+            table = table.drop_columns(["scores", "ref_size"])
             yield pa.table({**dict(zip(table.column_names, table.columns, strict=True)), **added})
 
 

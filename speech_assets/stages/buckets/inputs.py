@@ -44,12 +44,9 @@ class Inputs(RawAudio):
         ]
         yield from tars.tabulate((entry.sample, entry.source, n) for n, entry in entries if entry.sample)
         listings = [tars.Listing(sources[e.source], e.source, n, e.archive) for n, e in entries if e.archive]
-        due, done = [listing.entry for listing in reversed(listings)], {}
-        for listing, tables in dataset.workers.on_cpu(tars.list_samples, listings):
+        for tables in dataset.workers.in_order(tars.list_samples, listings):
             dataset.progress.note("reading tars")
-            done[listing.entry] = tables
-            while due and due[-1] in done:
-                yield from done.pop(due.pop())
+            yield from tables
         for _, entry in entries:
             if entry.archive:
                 Seen(entry.archive.path, entry.stamp).confirm()

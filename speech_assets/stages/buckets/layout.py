@@ -1,35 +1,26 @@
-"""Turns each bucket's winners into tars, and fetches what those tars hold."""
+"""Turns each bucket's winners into the places of its tars."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import duckdb
 import msgspec
 import numpy as np
-import pyarrow as pa
 
-from speech_assets.arrays import from_npy
-from speech_assets.errors import source_changed
-from speech_assets.formats.dacvae_buckets import Context
 from speech_assets.lineage.axes import Legend
 from speech_assets.rows import Row
-from speech_assets.stages.buckets import tars
 from speech_assets.stages.buckets.bucketed import Bucketed
 from speech_assets.stages.buckets.choosing import choose
 from speech_assets.stages.buckets.inputs import Inputs, Latents
+from speech_assets.stages.buckets.records import CLIP_COLUMNS, RECORD_COLUMNS, records
 from speech_assets.stages.buckets.scored import Scored, output_of, score_cache
 from speech_assets.stages.dataset import Dataset
 from speech_assets.stages.encoded import encode_rows
-from speech_assets.stages.layouts import Layout
+from speech_assets.stages.layouts import Layout, Recorder
 from speech_assets.store import sql
 from speech_assets.store.cache import Cache
 from speech_assets.store.work import Stored
-
-BATCH_FRAMES = 32_768
-"""A shard is written about this many frames at a time, which is 16 MB."""
-BATCH_SAMPLES = 1024
-CLIP_COLUMNS = ("id", "audio", "speech_key", "audio_hash", "trim_start", "trim_end", "duration_s")
-RECORD_COLUMNS = ("source", "text", "speaker", "extra", "voice")
 
 
 class Buckets(Layout):
@@ -129,45 +120,10 @@ class Buckets(Layout):
             DROP TABLE clips;
         """)
 
-    def records(self, dataset: Dataset, places: pa.Table) -> Iterator[pa.Table]:
-        for batch in _batches(places.to_pylist()):
-            latents = _fetch(dataset, [place[side] for side in ("clip", "reference") for place in batch])
-            rows = [_row(place["clip"], **{name: place[name] for name in RECORD_COLUMNS}) for place in batch]
-            contexts = [
-                Context(place["scores"], place["caption"], reference, place["reference"]["duration_s"])
-                for place, reference in zip(batch, latents[len(batch) :], strict=True)
-            ]
-            yield output_of(dataset).records(rows, latents[: len(batch)], contexts)
+    def recorder(self, dataset: Dataset) -> Recorder:
+        encode = None if dataset.pre_encoded else functools.partial(encode_rows, dataset)
+        return functools.partial(records, output_of(dataset), encode)
 
-
-def _batches(places: Sequence[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
-    batch, frames = [], 0
-    for place in places:
-        batch.append(place)
-        frames += place["clip"]["frames"] + place["reference"]["frames"]
-        if frames >= BATCH_FRAMES or len(batch) >= BATCH_SAMPLES:
-            yield batch
-            batch, frames = [], 0
-    if batch:
-        yield batch
-
-
-def _row(clip: dict[str, Any], **others: Any) -> Row:
-    return Row(**{name: clip[name] for name in CLIP_COLUMNS}, **others)
-
-
-def _fetch(dataset: Dataset, clips: Sequence[dict[str, Any]]) -> list[np.ndarray]:
-    """From their tars, or from the cache. A latent that the cache has lost is encoded again."""
-    wanted = [
-        tars.Member(c["tar"], c["offset"], c["size"], c["frames"]) if c["tar"] else _row(c) for c in clips
-    ]
-    copied = dict(tars.read_members([one for one in wanted if isinstance(one, tars.Member)]))
-    rows = [one for one in wanted if isinstance(one, Row)]
-    encoded = encode_rows(dataset, rows) if rows else {}
-    latents = []
-    for clip, one in zip(clips, wanted, strict=True):
-        latent = from_npy(encoded[one.clip_key]) if isinstance(one, Row) else copied[one]
-        if not isinstance(latent, np.ndarray) or (clip["tar"] and tars.digest(latent) != clip["digest"]):
-            raise source_changed(clip["tar"])
-        latents.append(latent)
-    return latents
+    def writes_in_workers(self, dataset: Dataset) -> bool:
+        """Latents that come from audio are in the cache, which only this process may use."""
+        return dataset.pre_encoded

@@ -12,7 +12,7 @@ import xxhash
 
 from speech_assets import blobs
 from speech_assets.errors import source_changed
-from speech_assets.rows import SCHEMA, from_sample, to_table
+from speech_assets.rows import SCHEMA, Row, from_sample, to_table
 from speech_assets.sample import Archive, Drop, Rejected, Sample
 from speech_assets.sources import Source
 from speech_assets.sources.latent_tars import FOUND, Found
@@ -58,19 +58,24 @@ def list_samples(task: Listing, device: str) -> list[pa.Table]:
 
 def tabulate(samples: Iterable[tuple[Sample, int, int]]) -> Iterator[pa.Table]:
     """Samples of latent tars, each with the numbers of its source and its entry."""
-    rest = iter(samples)
+    rest = itertools.starmap(_row_and_found, samples)
     while batch := list(itertools.islice(rest, TABLE_ROWS)):
-        taken = [sample.extra.pop(FOUND, None) for sample, _, _ in batch]  # lists, if the scan stored them
-        found = msgspec.convert(taken, list[Found | None])
-        rows = [from_sample(*one) for one in batch]
-        for row, said in zip(rows, found, strict=True):
-            if said:
-                row.n_frames, row.duration_s = said.frames, said.seconds
+        rows, found = zip(*batch, strict=True)
         table = to_table(rows)
-        cells = [msgspec.structs.astuple(said) if said else _NOTHING for said in found]
-        for field, column in zip(FOUND_SCHEMA, zip(*cells, strict=True), strict=True):
+        for field, column in zip(FOUND_SCHEMA, zip(*found, strict=True), strict=True):
             table = table.append_column(field, pa.array(column, field.type))
         yield table
+
+
+def _row_and_found(sample: Sample, source: int, entry: int) -> tuple[Row, tuple]:
+    found = sample.extra.pop(FOUND, None)
+    row = from_sample(sample, source, entry)
+    if found is None:
+        return row, _NOTHING
+    if not isinstance(found, Found):  # a list, since the scan stored it
+        found = Found(*found)
+    row.n_frames, row.duration_s = found.frames, found.seconds
+    return row, msgspec.structs.astuple(found)
 
 
 def read_members(members: Sequence[Member]) -> Iterator[tuple[Member, np.ndarray | Drop]]:
