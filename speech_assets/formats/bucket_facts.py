@@ -2,11 +2,11 @@
 
 import math
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
 from speech_assets.formats.base import Expectation, Record
 from speech_assets.formats.bucket_recipe import BucketRecipe
@@ -83,8 +83,7 @@ def array(member: bytes | None, bare: bool) -> np.ndarray:
     return np.zeros(0)
 
 
-def facts(table: pa.Table, recipe: BucketRecipe, routing: Routing) -> dict[str, Any]:
-    records = table.to_pylist()
+def facts(records: Sequence[Record], recipe: BucketRecipe, routing: Routing) -> dict[str, Any]:
     described = [_metadata(record.get(METADATA)) for record in records]
     measured = [_measure(*pair, recipe.bare_latents) for pair in zip(records, described, strict=True)]
     found: dict[str, Any] = {
@@ -96,10 +95,9 @@ def facts(table: pa.Table, recipe: BucketRecipe, routing: Routing) -> dict[str, 
     characters = np.array([len(data.text) for data in described])
     routed = routing.route(scores.reshape(-1, len(SCORES)), seconds, characters).buckets
 
-    numbers = {bucket.folder: number for number, bucket in enumerate(routing.buckets)}
     named = {shard: place_of(shard) for shard in {record[SHARD] for record in records}}
-    places, rows = [named[record[SHARD]] for record in records], table[ROW].to_numpy()
-    standing = np.array([numbers.get(place.folder, len(numbers)) for place in places])
+    places, rows = [named[record[SHARD]] for record in records], np.array([record[ROW] for record in records])
+    standing = np.array([routing.numbers.get(place.folder, len(routing.buckets)) for place in places])
     return found | {
         "outside_its_bucket": (routed != standing[:, None]).all(axis=1).astype(int),
         "axis_and_key": [

@@ -137,9 +137,9 @@ class DacVaeBuckets(Format):
     def write_shard(self, path: Path, tables: Iterable[pa.Table]) -> None:
         tar_shards.write_tar(path, tables)
 
-    def read_shard(self, path: Path, name: str | None = None) -> Iterator[pa.Table]:
-        """Each record also says where it stands. `name` is for a shard that is not yet in its release."""
-        name = name or (str(path).removeprefix(f"{self.release}/") if self.release else str(path))
+    def read_shard(self, path: Path) -> Iterator[pa.Table]:
+        """Each record also says where it stands."""
+        name = str(path).removeprefix(f"{self.release}/") if self.release else str(path)
         start = 0
         for table in tar_shards.read_tar(path, list(self.columns)):
             table = table.append_column(SHARD, pa.repeat(name, len(table)))
@@ -147,21 +147,26 @@ class DacVaeBuckets(Format):
             start += len(table)
 
     def shard_facts(self, path: Path, ids: Sequence[str], name: str) -> list[Any]:
-        return [self.facts(table) for table in self.read_shard(path, name)]
+        rows = itertools.count()
+        batches = (
+            [{**members, KEY: key, SHARD: name, ROW: next(rows)} for key, members in batch]
+            for batch in tar_shards.read_batches(path)
+        )
+        return [bucket_facts.facts(records, self.recipe, self.routing) for records in batches]
 
     def facts(self, table: pa.Table) -> Mapping[str, Any]:
-        return bucket_facts.facts(table, self.recipe, self.routing)
+        return bucket_facts.facts(table.to_pylist(), self.recipe, self.routing)
 
     def expectations(self) -> list[Expectation]:
         return bucket_facts.expectations(self.recipe)
 
     def census(self, shards: Mapping[str, ReleaseFile]) -> dict[str, dict[Bucket, int]]:
         """For each split, the number of samples in every bucket, empty or not."""
-        by_folder = {bucket.folder: bucket for bucket in self.routing.buckets}
         splits = sorted({shard.split or "" for shard in shards.values()}, key=lambda s: (s != "train", s))
         counts = {split: dict.fromkeys(self.routing.buckets, 0) for split in splits}
         for name, shard in shards.items():
-            counts[shard.split or ""][by_folder[bucket_facts.place_of(name).folder]] += shard.rows or 0
+            bucket = self.routing.buckets[self.routing.numbers[bucket_facts.place_of(name).folder]]
+            counts[shard.split or ""][bucket] += shard.rows or 0
         return counts
 
     def configs(self, shards: Mapping[str, ReleaseFile]) -> list[dict[str, Any]]:

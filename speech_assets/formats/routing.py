@@ -99,6 +99,7 @@ class Routing:
                 Bucket(name, str(step), f"attributes/{FOLDERS.get(name, name)}/bucket_{step}_{low}_to_{high}")
                 for step, (low, high) in enumerate(itertools.pairwise(shown))
             ]
+        self.numbers = {bucket.folder: number for number, bucket in enumerate(self.buckets)}
 
     def route(self, scores: np.ndarray, seconds: np.ndarray, characters: np.ndarray) -> Routes:
         """`scores` is (samples, 59). A value that is not finite counts as absent."""

@@ -80,15 +80,20 @@ def read_tar(path: Path, endings: Sequence[str] = ()) -> Iterator[pa.Table]:
 
     Each of `endings` has a column, null where the member is missing, and so has any other that is found.
     """
+    return (to_table(batch, endings) for batch in read_batches(path))
+
+
+def read_batches(path: Path) -> Iterator[list[tuple[str, dict[str, bytes]]]]:
+    """`read_samples`, about `TABLE_BYTES` at a time."""
     batch, n_bytes = [], 0
     for key, members in read_samples(path):
         batch.append((key, members))
         n_bytes += sum(map(len, members.values())) + _BLOCK
         if n_bytes >= TABLE_BYTES:
-            yield to_table(batch, endings)
+            yield batch
             batch, n_bytes = [], 0
     if batch:
-        yield to_table(batch, endings)
+        yield batch
 
 
 def to_table(samples: Sequence[tuple[str, Members]], endings: Sequence[str] = ()) -> pa.Table:
@@ -99,7 +104,7 @@ def to_table(samples: Sequence[tuple[str, Members]], endings: Sequence[str] = ()
 
 def _samples(table: pa.Table) -> Iterator[tuple[str, Members]]:
     endings = [name for name in table.column_names if name != KEY]
-    columns = [table[ending].cast(pa.large_binary()) for ending in endings]
+    columns = [table[ending] for ending in endings]
     for key, *cells in zip(table[KEY].to_pylist(), *columns, strict=True):
         pairs = zip(endings, cells, strict=True)
         yield key, {ending: memoryview(cell.as_buffer()) for ending, cell in pairs if cell.is_valid}

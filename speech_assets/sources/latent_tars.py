@@ -16,6 +16,7 @@ from speech_assets.sources.fields import NAMES, Role, split_in, to_sample
 from speech_assets.sources.listing import stem
 from speech_assets.sources.members import Group
 from speech_assets.sources.rows import Columns, Row, malformed
+from speech_assets.sources.tar_records import Records
 from speech_assets.sources.tars import list_tars, walk_tar
 
 TAR_WEIGHT = 16
@@ -76,15 +77,15 @@ class LatentTars(Source):
         return (Archive(tar.name, tar.path, TAR_WEIGHT) for tar in tars)
 
     def unpack(self, archive: Archive) -> Iterator[Sample]:
-        columns, split = COLUMNS.renamed(self.columns), split_in(archive.name)
+        records, split = Records(COLUMNS.renamed(self.columns)), split_in(archive.name)
         prefix, stamp = f"{stem(archive.name)}/" if self.prefix_ids else "", blobs.stamp(archive.path)
         for group in walk_tar(archive):
-            sample = _sample(group, columns, stamp, prefix)
+            sample = _sample(group, records, stamp, prefix)
             sample.id, sample.split = prefix + sample.id, sample.split or split
             yield sample
 
 
-def _sample(group: Group, columns: Columns, stamp: str | None, prefix: str) -> Sample:
+def _sample(group: Group, records: Records, stamp: str | None, prefix: str) -> Sample:
     if group.damage:
         return Sample(group.key, group.origin, drop=group.damage)
 
@@ -105,17 +106,7 @@ def _sample(group: Group, columns: Columns, stamp: str | None, prefix: str) -> S
         said = scores.pack(row.fields.get(scores.FIELD)), row.text("caption")
         sample.extra[FOUND] = Found(group.members[ending].path, stamp, *latent, *said, *reference)
 
-    return to_sample(_row(group, columns), finish, group.key)
-
-
-def _row(group: Group, columns: Columns) -> Row:
-    """`Group.row`, several times faster on JSON that is strict."""
-    if "json" in group.members:
-        try:
-            return columns.row(group.origin, msgspec.json.decode(group.read("json", 1 << 16)))
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):  # long, broken, or with a NaN
-            pass
-    return group.row(columns)
+    return to_sample(records.row(group), finish, group.key)
 
 
 def _member(
@@ -139,7 +130,7 @@ def _member(
 
 
 def _positive(row: Row, role: str) -> float | None:
-    value = row.fields.get(role)
+    value: Any = row.fields.get(role)
     if type(value) in _NUMBERS and 0 < value < LARGEST_NUMBER:
         return value
     number = value if type(value) in _NUMBERS else row.number(role)

@@ -6,6 +6,8 @@ import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import msgspec
+
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.sample import Rejected
 from speech_assets.scoring.names import FOLDERS, SCORES
@@ -23,6 +25,8 @@ _TABLE = Columns(
     {"id": (*NAMES["id"], "key"), "caption": ("caption",), FIELD: (FIELD, "scores"), **_SPELLINGS}, ["id"]
 )
 _in_order = operator.itemgetter(*SCORES)
+_FIELDS = {f"score_{number}": name for number, name in enumerate(SCORES)}
+_Whole = msgspec.defstruct("Scores", [(field, float) for field in _FIELDS], rename=_FIELDS, gc=False)
 
 
 class Scored(NamedTuple):
@@ -35,8 +39,16 @@ class Scored(NamedTuple):
     problem: str | None = None
 
 
+def type_of(scores: Any) -> Any:
+    """What to decode scores like these as, for `pack` to be quickest."""
+    is_whole = isinstance(scores, dict) and all(type(scores.get(name)) in (int, float) for name in SCORES)
+    return _Whole if is_whole else Any
+
+
 def pack(scores: Any) -> bytes | None:
     """An object of scores by name, or its JSON. None if it has no score; `Rejected` if one is no number."""
+    if type(scores) is _Whole:
+        return PACKED.pack(*msgspec.structs.astuple(scores))
     try:
         return PACKED.pack(*_in_order(scores))
     except (KeyError, TypeError, IndexError, struct.error, OverflowError):

@@ -33,7 +33,7 @@ LAYOUTS = Registry(
 )
 
 Recorder = Callable[[pa.Table], Iterator[pa.Table]]
-"""Gives the records of one shard, from its rows of `places` in order."""
+"""Gives the records of one shard, from its rows of `contents` in order."""
 
 
 class Layout(ABC):
@@ -62,6 +62,10 @@ class Layout(ABC):
 
         `selected.py` describes the tables.
         """
+
+    @abstractmethod
+    def describe(self, dataset: Dataset, db: duckdb.DuckDBPyConnection) -> None:
+        """Makes `contents` from `places`. It changes no other table, as the ledger is written meanwhile."""
 
     @abstractmethod
     def recorder(self, dataset: Dataset) -> Recorder: ...
@@ -96,10 +100,12 @@ class Splits(Layout):
             CREATE TABLE places AS
             SELECT part, position, id, split, sha256, size,
                 'data/' || split || '-' || md5(partition)[:12] || {sql.quote(dataset.format.suffix)} AS file,
-                row_number() OVER (PARTITION BY part, split ORDER BY position) - 1 AS "row",
-                sha256 || position AS content
+                row_number() OVER (PARTITION BY part, split ORDER BY position) - 1 AS "row"
             FROM candidates JOIN parts USING (part)
         """)
+
+    def describe(self, dataset: Dataset, db: duckdb.DuckDBPyConnection) -> None:
+        db.execute("CREATE VIEW contents AS SELECT *, sha256 || position AS content FROM places")
 
     def recorder(self, dataset: Dataset) -> Recorder:
         return functools.partial(_records_in_partition, dataset.work)

@@ -182,9 +182,17 @@ def _valid(text: str) -> str:
 
 
 def _sorted_units(listing: Path) -> Iterator[Unit[list[tuple[str, int, str | None, bytes]]]]:
+    for name, group in itertools.groupby(_sorted_lines(listing), operator.itemgetter(0)):
+        content = list(group)
+        yield Unit(name, sum(line[1] for line in content), content)
+
+
+def _sorted_lines(listing: Path) -> Iterator[tuple]:
+    """By unit, and within one as they were listed. Only what may not fit in memory needs the database."""
+    if pq.read_metadata(listing).num_row_groups == 1:
+        [table] = read_tables(listing)
+        yield from zip(*(column.to_pylist() for column in table.sort_by("unit").columns), strict=True)
+        return
     with sql.database(listing) as db:
         result = db.execute(f"FROM {sql.parquet(listing)} ORDER BY unit, file_row_number")
-        lines = itertools.chain.from_iterable(iter(lambda: result.fetchmany(LISTING_ROWS), []))
-        for name, group in itertools.groupby(lines, operator.itemgetter(0)):
-            content = list(group)
-            yield Unit(name, sum(line[1] for line in content), content)
+        yield from itertools.chain.from_iterable(iter(lambda: result.fetchmany(LISTING_ROWS), []))

@@ -6,8 +6,10 @@ It works on these DuckDB tables, where `(part, position)` names a row of a parti
 - `inputs`: every row, with all the columns of the last partitioned stage.
 - `candidates`: the rows that are still kept, each with its split.
 - `verdicts`: the drops decided here.
-- `places`: a row for each place that a sample has in a shard: `part`, `position`, `id`, `split`, `file`,
-  `row`, and `content`, a string that changes whenever the record would. The layout makes it.
+- `places`: a row for each place that a sample has in a shard: `part`, `position`, `split`, `file` and
+  `row`. The layout makes it.
+- `contents`: `places` with the sample's `id`, whatever the layout needs to make its record, and `content`, a
+  string that changes whenever that record would.
 - `notes`: what else the layout has to say of a sample, as a JSON object. It wins over a column of that name
   in `inputs`.
 """
@@ -15,6 +17,8 @@ It works on these DuckDB tables, where `(part, position)` names a row of a parti
 import contextlib
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -34,6 +38,8 @@ from speech_assets.store.files import fingerprint
 from speech_assets.store.work import Stored
 
 VERSION = 1
+SMALL_BYTES = 64 << 20
+"""Below this much input, a query's fixed costs outweigh its work, and memory is no concern."""
 VERDICT = ("reason", "detail", "value", "limit", "setting")
 PREFERENCE = "(CASE split WHEN 'test' THEN 0 WHEN 'validation' THEN 1 ELSE 2 END)"
 """Of two copies the held-out one is kept, so that a benchmark stays whole and train loses the leak."""
@@ -95,17 +101,14 @@ def select(dataset: Dataset, scan: Scan) -> Selection:
         dataset.progress.note("selecting")
         started, work = time.monotonic(), dataset.work
         outputs = [_intact_outputs(dataset, partition) for partition in scan.partitions]
+        last = [chain[-1].file for chain in outputs]
+        small = sum(file.size for file in last) < SMALL_BYTES
         with sql.database(work.folder) as db:
-            _load(db, dataset, scan, [chain[-1].file for chain in outputs])
-            _drop_copies(db, dataset.recipe)
+            db.execute(f"SET GLOBAL parquet_metadata_cache = {small}")
+            _load(db, dataset, scan, last)
+            _drop_copies(db, dataset)
             layout_of(dataset.format_class).place(dataset, db)
-            legend = layout_of(dataset.format_class).legend(dataset)
-            ledger = work.add(lambda path: _write_ledger(db, work.verified(scan.origins), path, legend))
-            places = work.add(lambda path: copy_to_parquet(db, 'FROM places ORDER BY file, "row"', path))
-            shards = db.execute("""
-                SELECT file, any_value(split), count(*), md5(string_agg(md5(content), '' ORDER BY "row"))
-                FROM places GROUP BY file ORDER BY file
-            """).fetchall()
+            ledger, places, shards = _write(db, dataset, scan, at_once=small)
             counts = db.execute(f"""
                 SELECT reason, count(*), {HOURS}
                 FROM {sql.parquet(work.path(ledger))} GROUP BY reason ORDER BY 2 DESC, 1
@@ -115,7 +118,7 @@ def select(dataset: Dataset, scan: Scan) -> Selection:
             _fingerprint(dataset, scan, outputs),
             ledger,
             places,
-            [Shard(*shard) for shard in shards],
+            shards,
             sum(chain[0].inputs for chain in outputs),
             kept,
             {reason: n for reason, n, _ in counts if reason},
@@ -125,6 +128,27 @@ def select(dataset: Dataset, scan: Scan) -> Selection:
         )
         work.record("selected", found.fingerprint, found)
         return found
+
+
+def _write(
+    db: duckdb.DuckDBPyConnection, dataset: Dataset, scan: Scan, *, at_once: bool
+) -> tuple[Stored, Stored, list[Shard]]:
+    """The ledger, the contents of the places, and the shards that those make up."""
+    work, layout = dataset.work, layout_of(dataset.format_class)
+    origins, legend = work.verified(scan.origins), layout.legend(dataset)
+
+    def write_ledger(db: duckdb.DuckDBPyConnection) -> Stored:
+        return work.add(lambda path: _write_ledger(db, origins, path, legend))
+
+    with sql.another(db) as other, ThreadPoolExecutor(1) as aside:
+        ledger = aside.submit(write_ledger, other).result if at_once else partial(write_ledger, db)
+        layout.describe(dataset, db)
+        places = work.add(lambda path: copy_to_parquet(db, 'FROM contents ORDER BY file, "row"', path))
+        shards = db.execute("""
+            SELECT file, any_value(split), count(*), md5(string_agg(md5(content), '' ORDER BY "row"))
+            FROM contents GROUP BY file ORDER BY file
+        """).fetchall()
+        return ledger(), places, [Shard(*shard) for shard in shards]
 
 
 def _fingerprint(dataset: Dataset, scan: Scan, outputs: Sequence[Sequence[Output]]) -> str:
@@ -185,7 +209,7 @@ def split_by_speaker(recipe: Recipe) -> str:
     )
 
 
-def _drop_copies(db: duckdb.DuckDBPyConnection, recipe: Recipe) -> None:
+def _drop_copies(db: duckdb.DuckDBPyConnection, dataset: Dataset) -> None:
     def drop_all_but_first(key: str, order: str, reason: str, detail: str, setting: str) -> None:
         db.execute(f"""
             INSERT INTO verdicts
@@ -200,7 +224,7 @@ def _drop_copies(db: duckdb.DuckDBPyConnection, recipe: Recipe) -> None:
 
     winner = "'Another sample, in ' || first(split) OVER copies || ', has this id and is preferred.'"
     drop_all_but_first("id", "source, part, position", "repeated_id", winner, "NULL")
-    if recipe.duplicates == "drop":
+    if dataset.recipe.duplicates == "drop" and not dataset.pre_encoded:
         winner = "'The same audio is kept as ' || first(id || ' (' || split || ').') OVER copies"
         drop_all_but_first(
             "audio_hash || coalesce(image_hash, '')", "id", "duplicate", winner, "'duplicates'"

@@ -47,16 +47,16 @@ class Writer(NamedTuple):
     output: Format
     recorder: Recorder
 
-    def __call__(self, task: Task, device: str = "cpu") -> list[Written]:
+    def write(self, task: Task, device: str = "cpu") -> list[Written]:
         written, rest = [], task.places
         for shard in task.shards:
             places, rest = rest.slice(0, shard.rows), rest.slice(shard.rows)
-            write = functools.partial(self._write, places)
+            write = functools.partial(self._shard, places)
             file, ids = self.work.add(write, self.drafts), places["id"].to_pylist()
             written.append(Written(file, ids, self.output.shard_facts(self.work.path(file), ids, shard.name)))
         return written
 
-    def _write(self, places: pa.Table, path: Path) -> None:
+    def _shard(self, places: pa.Table, path: Path) -> None:
         self.output.write_shard(path, self.recorder(places))
 
 
@@ -103,10 +103,10 @@ def _write(
     writer = Writer(dataset.work, drafts, dataset.format, layout.recorder(dataset))
     tasks = (_tasks(places, group) for group in groups)
     if layout.writes_in_workers(dataset):
-        yield from dataset.workers.in_order(writer, itertools.chain.from_iterable(tasks))
+        yield from dataset.workers.in_order(writer.write, itertools.chain.from_iterable(tasks))
     else:
         for of_group in tasks:
-            yield from threads.map(writer, of_group)
+            yield from threads.map(writer.write, of_group)
 
 
 def _tasks(places: Path, shards: Sequence[Shard]) -> Iterator[Task]:

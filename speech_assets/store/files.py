@@ -141,7 +141,8 @@ def link(source: Path, target: Path) -> None:
     flush(source)
     with suppress(OSError):  # a new link appears whole, so only a replacement or a copy needs a draft
         target.parent.mkdir(parents=True, exist_ok=True)
-        return target.hardlink_to(source)
+        target.hardlink_to(source)
+        return
     with draft(target.parent) as drafted:
         try:
             drafted.hardlink_to(source)

@@ -14,6 +14,7 @@ MEMORY_LIMIT = "1GB"
 """Past this DuckDB spills to the temporary folder, so that memory does not grow with the corpus."""
 MOST_THREADS = 4
 """Each thread needs its own share of that memory."""
+_QUIET = "SET enable_progress_bar = false"
 
 
 @contextmanager
@@ -28,10 +29,15 @@ def database(near: Path) -> Iterator[duckdb.DuckDBPyConnection]:
         }
         with closing(duckdb.connect(config=config)) as db:
             db.execute(f"SET threads = least(current_setting('threads'), {MOST_THREADS})")
-            db.execute("SET enable_progress_bar = false")
+            db.execute(_QUIET)
             if not is_local(near):
                 db.register_filesystem(cast(Any, near).fs)
             yield db
+
+
+def another(db: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
+    """A connection to the same tables, for another thread."""
+    return db.cursor().execute(_QUIET)
 
 
 def quote(text: object) -> str:

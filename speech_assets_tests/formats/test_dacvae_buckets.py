@@ -1,3 +1,5 @@
+import copy
+import functools
 import json
 
 import numpy as np
@@ -7,6 +9,8 @@ import speech_assets
 from speech_assets.formats import suites
 from speech_assets.formats.bucket_facts import CHECKS
 from speech_assets.formats.dacvae_buckets import DacVaeBuckets
+from speech_assets.stages.buckets.layout import Buckets
+from speech_assets.stages.buckets.records import records
 from speech_assets.upkeep.verify import verify
 from speech_assets_tests.latents import latent, npy, sample, scores, write_tar
 from speech_assets_tests.projects import Workbench, run_card
@@ -78,10 +82,12 @@ def test_every_check_has_its_damage(release):
 
 
 def test_a_failed_expectation_stops_the_release(tmp_path, monkeypatch):
-    members = DacVaeBuckets._members
-    monkeypatch.setattr(
-        DacVaeBuckets, "_members", lambda self, latents: members(self, [x * np.nan for x in latents])
-    )
+    def spoiled(self, dataset):  # it is sent to the workers, which a patch of the format would not reach
+        output = copy.copy(dataset.format)
+        output._members = lambda latents: DacVaeBuckets._members(output, [x * np.nan for x in latents])
+        return functools.partial(records, output, None)
+
+    monkeypatch.setattr(Buckets, "recorder", spoiled)
     with pytest.raises(suites.ChecksFailed, match="`finite` failed for s"):
         build(tmp_path)
 

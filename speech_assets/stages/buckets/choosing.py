@@ -39,8 +39,10 @@ def choose(dataset: Dataset, db: duckdb.DuckDBPyConnection) -> None:
     """
     cap = output_of(dataset).recipe.bucket_cap or 1 << 60
     _prepare(dataset, db)
+    [(any_needy,)] = db.execute("SELECT EXISTS (FROM needy)").fetchall()
     for attempt in itertools.count():
-        _link(db)
+        if any_needy:
+            _link(db)
         _rank(db, cap + (4**attempt if attempt > 1 else 0))
         if not _inspect(dataset, db):
             break
@@ -54,6 +56,7 @@ def _prepare(dataset: Dataset, db: duckdb.DuckDBPyConnection) -> None:
     db.execute(f"""
         CREATE MACRO tree(split) AS {"split" if apart or dataset.recipe.splits else "'train'"};
         CREATE TABLE digests (part INTEGER, position INTEGER, digest TEXT, ref_digest TEXT);
+        CREATE TABLE links (part INTEGER, position INTEGER, ref_part INTEGER, ref_position INTEGER);
         CREATE TABLE needy AS
             SELECT part, position FROM candidates WHERE ref_size IS NULL
             UNION

@@ -52,17 +52,15 @@ class Buckets(Layout):
 
     def place(self, dataset: Dataset, db: duckdb.DuckDBPyConnection) -> None:
         choose(dataset, db)
-        self._describe(dataset, db)
         output = output_of(dataset)
         folders = ", ".join(sql.quote(bucket.folder) for bucket in output.routing.buckets)
         per_tar = output.recipe.samples_per_tar
         db.execute(f"""
             CREATE VIEW places AS
-            SELECT * EXCLUDE (tree, bucket, rank, content), tree AS split, rank % {per_tar} AS "row",
+            SELECT part, position, tree AS split, rank % {per_tar} AS "row",
                 if(tree = 'train', '', tree || '/') || ([{folders}]::TEXT[])[bucket + 1]
-                    || printf('/%06d.tar', rank // {per_tar}) AS file,
-                file || content AS content
-            FROM winners JOIN chosen USING (part, position);
+                    || printf('/%06d.tar', rank // {per_tar}) AS file
+            FROM winners;
 
             INSERT INTO notes
             SELECT part, position, notes[:-2] || ',"tree":"' || tree || '","ranks":' || ranks
@@ -72,16 +70,19 @@ class Buckets(Layout):
                     replace(list([bucket, rank] ORDER BY bucket)::TEXT, ' ', '') AS ranks
                 FROM winners GROUP BY ALL
             )
-            JOIN (SELECT part, position, notes, to_json(reference.id) AS reference FROM chosen)
-                USING (part, position);
+            JOIN (SELECT part, position, notes FROM inputs) USING (part, position)
+            LEFT JOIN (
+                SELECT links.part, links.position, to_json(id) AS reference
+                FROM (FROM links SEMI JOIN winners USING (part, position)) AS links
+                JOIN inputs ON inputs.part = ref_part AND inputs.position = ref_position
+            ) USING (part, position);
         """)
 
-    def _describe(self, dataset: Dataset, db: duckdb.DuckDBPyConnection) -> None:
-        """Makes `chosen`: everything that goes into the record of each sample that has a place."""
+    def describe(self, dataset: Dataset, db: duckdb.DuckDBPyConnection) -> None:
         clip = ", ".join(f"{name} := {name}" for name in CLIP_COLUMNS)
         db.execute(f"""
             CREATE TABLE clips AS
-            SELECT part, position, id, {", ".join(RECORD_COLUMNS)}, notes, scored_sha256, scored_size,
+            SELECT part, position, id, {", ".join(RECORD_COLUMNS)}, scored_sha256, scored_size,
                 struct_pack(
                     {clip}, tar := tar, "offset" := "offset", size := size, frames := n_frames,
                     digest := coalesce(digest, concat_ws('-', audio_hash, trim_start, trim_end))
@@ -118,6 +119,8 @@ class Buckets(Layout):
                 LEFT JOIN clips AS other ON other.part = ref_part AND other.position = ref_position
             );
             DROP TABLE clips;
+            CREATE VIEW contents AS
+                SELECT * REPLACE (file || content AS content) FROM places JOIN chosen USING (part, position);
         """)
 
     def recorder(self, dataset: Dataset) -> Recorder:
