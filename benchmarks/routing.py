@@ -4,10 +4,12 @@ The card's run kept 10,000 a bucket of 71 million. The caps here are scaled to t
 that the same share is written and the rates can be projected. The samples are synthetic.
 """
 
+import itertools
 import json
 import multiprocessing
 import os
 import shutil
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -25,7 +27,8 @@ from speech_assets.arrays import to_npy
 from speech_assets.scoring.names import EMOTIONS, SCORES
 
 PROCESSES = 2
-REPEATS = 2
+TURNS = 5
+"""The sides take turns, since a shared machine's speed drifts. Each one's best counts."""
 CARD_CAP_SHARE = 10_000 / 71_242_881
 WORDS = (
     "the quick brown fox jumps over a lazy dog while seven weary travellers watch from an old stone bridge "
@@ -44,12 +47,11 @@ def run(options: Options) -> Iterator[Result]:
     tars = generate(options.scratch / "tars", n_samples, one_frame=False)
     size = sum(tar.stat().st_size for tar in tars)
     for cap, cached in ((_cap(n_samples), True), (10 * _cap(n_samples), True), (_cap(n_samples), False)):
+        turns = [
+            [_alone(side, options.scratch, cap, cached) for side in (_ours, _theirs)] for _ in range(TURNS)
+        ]
         (ours, peak_bytes), (theirs, _) = (
-            min(
-                (_alone(side, options.scratch, cap, cached) for _ in range(REPEATS)),
-                key=lambda run: run[0].work_s,
-            )
-            for side in (_ours, _theirs)
+            min(runs, key=lambda run: run[0].work_s) for runs in zip(*turns, strict=True)
         )
         note = (
             f"{size / 1e9:.1f} GB; wrote {ours.written:,} and {theirs.written:,}; not counting start-up, "
@@ -137,6 +139,17 @@ def _alone(
     return future.result(), peak_bytes
 
 
+def _settle(scratch: Path) -> float:
+    """Uses some memory and frees it, and gives the time.
+
+    A virtual machine hands idle memory back to its host, and the first use of it then costs ten times more.
+    Without this, the side that starts sooner after the other's end would have the cheaper memory.
+    """
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        file.writelines(itertools.repeat(bytes(1 << 20), 1 << 10))
+    return time.perf_counter()
+
+
 def _ours(scratch: Path, cap: int) -> Timing:
     """Every stage, from the scan to a checked release with its ledger and card. Dagster is left out."""
     started = time.perf_counter()
@@ -153,7 +166,7 @@ def _ours(scratch: Path, cap: int) -> Timing:
     generate(corpora["warm_up"], 4 * PROCESSES, one_frame=True, samples_a_tar=1)
     (scratch / "out" / "speech_assets.yaml").write_text(json.dumps({"datasets": datasets}))
     build(Dataset(Project(scratch / "out"), "warm_up"))
-    ready = time.perf_counter()
+    ready = _settle(scratch)
     manifest = build(Dataset(Project(scratch / "out"), "routed")).manifest
     done = time.perf_counter()
     workers.stop()
@@ -171,7 +184,7 @@ def _theirs(scratch: Path, cap: int) -> Timing:
         (tars[n::PROCESSES], scratch / "out", n, cap // PROCESSES, CARD_RANGES) for n in range(PROCESSES)
     ]
     with multiprocessing.get_context("fork").Pool(PROCESSES) as pool:
-        ready = time.perf_counter()
+        ready = _settle(scratch)
         written = sum(pool.starmap(_loop, shares))
     return Timing(ready - started, time.perf_counter() - ready, written)
 

@@ -1,6 +1,7 @@
 """WebDataset tars in a folder a bucket: `{key}.npy`, `{key}.ref.npy` and `{key}.json`."""
 
 import functools
+import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,7 +12,6 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from speech_assets.arrays import to_npy
 from speech_assets.codecs import CodecSpec
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.formats import bucket_facts, tar_shards
@@ -189,7 +189,11 @@ class DacVaeBuckets(Format):
 
 @functools.lru_cache(maxsize=4096)
 def _header(frames: int) -> bytes:
-    return to_npy(np.zeros((frames, CHANNELS), "<f4"))[: -frames * CHANNELS * 4]
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": "<f4", "fortran_order": False, "shape": (frames, CHANNELS)}
+    )
+    return header.getvalue()
 
 
 def _has_scores(source: Source) -> bool:

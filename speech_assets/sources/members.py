@@ -81,5 +81,6 @@ class Group(msgspec.Struct, frozen=True):
 
 def split_key(name: str) -> tuple[str, str]:
     """A path's key and ending, as WebDataset has them: cut at the first dot of the file's name."""
-    dot = name.find(".", name.rfind("/") + 1)
-    return (name, "") if dot < 0 else (name[:dot], name[dot + 1 :].lower())
+    folder, slash, file = name.rpartition("/")
+    stem, _, ending = file.partition(".")
+    return folder + slash + stem, ending.lower()

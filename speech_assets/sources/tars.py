@@ -22,9 +22,9 @@ MAX_HEADER_BYTES = 1 << 16
 COMPRESSED_ENDINGS = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 
 _BLOCK = 512
-_ZEROS = bytes(_BLOCK)
-_FILE_TYPES = b"0\x007"
+_FILE_TYPES = frozenset(b"0\x007")
 _LONG_NAME, _PAX = b"Lx"
+_EXTENSIONS = frozenset((_LONG_NAME, _PAX))
 _FIELDS = struct.Struct("124x12s12x8sB355x")
 """A header's size, checksum and type."""
 _ADLER_MODULUS = 65521
@@ -102,7 +102,7 @@ def tar_members(file: BinaryIO) -> Iterator[tuple[str, int, int]]:
     overrides: dict[bytes, bytes] = {}
     while position < end:
         header, body = read_at(_BLOCK, position), position + _BLOCK
-        if _ZEROS.startswith(header):
+        if not (header and header[0]) and not header.strip(b"\0"):
             # Zeros close a tar, but `cat` may have put another after it.
             following = read_at(1 << 16, body)
             position += _BLOCK + (len(following) - len(following.lstrip(b"\0"))) // _BLOCK * _BLOCK
@@ -111,7 +111,7 @@ def tar_members(file: BinaryIO) -> Iterator[tuple[str, int, int]]:
         closed = False
         try:
             size, kind = _size_and_kind(header)
-            if kind in (_LONG_NAME, _PAX):
+            if kind in _EXTENSIONS:
                 if size > MAX_HEADER_BYTES:
                     raise TarDamage(
                         f"The header at byte {position:,} is over {MAX_HEADER_BYTES:,} bytes long"
@@ -159,7 +159,7 @@ def _name(header: bytes, long_name: bytes | None) -> str:
     if not long_name and header[345] and header[257:263] == b"ustar\0":
         raw = header[345:500].partition(b"\0")[0] + b"/" + raw
     name = raw.decode("utf-8", "backslashreplace")
-    return _LEADING.sub("", name) if name[:1] in "./" else name
+    return _LEADING.sub("", name) if name < "0" else name  # "." and "/" sort before it
 
 
 def _pax_records(data: bytes) -> dict[bytes, bytes]:

@@ -121,7 +121,11 @@ def _materialize(dataset: Dataset, stages: Sequence[Stage], partition: Partition
         stored = work.add(lambda path: write_work(path, stage.run(dataset, work.verified(upstream))))
     checks = stage.check(dataset, work.path(stored))
     suites.require(checks)
-    inputs, dropped, kept_hours = _count(work.path(stored))
+    inputs, dropped, kept_hours = (
+        (before.inputs, before.dropped, before.kept_hours)
+        if before and stored == upstream
+        else _count(work.path(stored))
+    )
     devices = dataset.workers.devices if dataset.progress.clips > clips_before else []
     output = Output(key, stored, inputs, dropped, kept_hours, time.monotonic() - started, devices, checks)
     work.record(stage.name, key, output)

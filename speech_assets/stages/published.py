@@ -198,13 +198,18 @@ def cache_names(dataset: Dataset) -> list[str]:
     return [cache.folder.name for cache in caches]
 
 
+@functools.cache
+def _versions() -> dict[str, str]:
+    return {name: version(name) for name in LIBRARIES}
+
+
 def _provenance(dataset: Dataset, selection: Selection, results: list[CheckResult]) -> Provenance:
     return Provenance(
         FORMAT_VERSION,
         selection.ledger.sha256,
         dataset.recipe.weights,
         selection.devices or ([] if dataset.pre_encoded else dataset.workers.devices),
-        {name: version(name) for name in LIBRARIES},
+        _versions(),
         cache_names(dataset),
         msgspec.to_builtins(results),
     )

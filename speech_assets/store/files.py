@@ -97,7 +97,8 @@ def draft(folder: Path) -> Iterator[Path]:
     try:
         yield path
     finally:
-        remove(path)
+        if os.path.lexists(path):
+            remove(path)
 
 
 def flush(path: Path) -> None:

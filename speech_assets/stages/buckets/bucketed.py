@@ -94,15 +94,18 @@ def _listed(kind: Kind, names: pa.ChunkedArray, exclusions: frozenset[str]) -> n
 def _notes(routes: Routes) -> pa.Array:
     """As `lineage/axes.py` reads them. Attributes are rounded, since a ledger holds them for every input."""
     attributes = routes.values[:, 1:].clip(-LARGEST_NOTED, LARGEST_NOTED).round(3)
-    values = _joined(np.column_stack([routes.values[:, 0], attributes]))
-    buckets = _joined(np.column_stack([routes.top, routes.buckets[:, 1:]]))
+    numbers = pa.array(np.column_stack([routes.values[:, 0], attributes]).ravel(), from_pandas=True)
+    values = _joined(numbers.cast(pa.string()).fill_null("null"), routes)
+    places = np.column_stack([routes.top, routes.buckets[:, 1:]]).ravel()
+    spelled = pa.array(np.arange(NONE, places.max(initial=NONE) + 1)).cast(pa.string())
+    buckets = _joined(spelled.take(places - NONE), routes)
     return pc.binary_join_element_wise('{"values":[', values, '],"buckets":[', buckets, "]}", "")
 
 
-def _joined(matrix: np.ndarray) -> pa.Array:
-    """Each row as the inside of a JSON array."""
-    cells = pa.array(matrix.ravel(), from_pandas=True).cast(pa.string()).fill_null("null")
-    starts = np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1]
+def _joined(cells: pa.Array, routes: Routes) -> pa.Array:
+    """Each sample's cells, one an axis, as the inside of a JSON array."""
+    n_samples, n_axes = routes.values.shape
+    starts = np.arange(n_samples + 1, dtype=np.int32) * n_axes
     return pc.binary_join(pa.ListArray.from_arrays(starts, cells), ",")
 
 

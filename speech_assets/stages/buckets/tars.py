@@ -12,6 +12,7 @@ import xxhash
 
 from speech_assets import blobs
 from speech_assets.errors import source_changed
+from speech_assets.imports import lasting
 from speech_assets.rows import SCHEMA, Row, from_sample, to_table
 from speech_assets.sample import Archive, Drop, Rejected, Sample
 from speech_assets.sources import Source
@@ -53,7 +54,8 @@ class Member(NamedTuple):
 
 def list_samples(task: Listing, device: str) -> list[pa.Table]:
     samples = ((sample, task.source_number, task.entry) for sample in task.source.unpack(task.archive))
-    return list(tabulate(samples))
+    with lasting():  # Arrow imports pandas, and the records hold no cycles
+        return list(tabulate(samples))
 
 
 def tabulate(samples: Iterable[tuple[Sample, int, int]]) -> Iterator[pa.Table]:
