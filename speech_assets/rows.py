@@ -134,6 +134,15 @@ def read_tables(
             yield reader.read_row_group(group, columns, use_threads=False)
 
 
+def read_ahead(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """The same tables, each read while the one before is worked on."""
+    with ThreadPoolExecutor(1) as aside:
+        coming = aside.submit(next, tables, None)
+        while (table := coming.result()) is not None:
+            coming = aside.submit(next, tables, None)
+            yield table
+
+
 def write_tables(path: Path, tables: Iterable[pa.Table], empty: pa.Schema = SCHEMA, **options: Any) -> None:
     """Writes each table as a row group, while the next is made. With none, the schema is `empty`."""
     rest = iter(tables)

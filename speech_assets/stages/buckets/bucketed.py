@@ -13,7 +13,7 @@ import xxhash
 from speech_assets.formats.base import Format
 from speech_assets.formats.bucket_recipe import BucketRecipe, spelling
 from speech_assets.formats.routing import NONE, Routes
-from speech_assets.rows import from_table, read_tables
+from speech_assets.rows import from_table, read_ahead, read_tables
 from speech_assets.scoring.names import SCORES
 from speech_assets.sources.exclusions import Kind, mark
 from speech_assets.sources.scores import PACKED
@@ -62,7 +62,7 @@ class Bucketed(Stage):
         dataset.progress.note("routing")
         recipe, routing = output_of(dataset).recipe, output_of(dataset).routing
         exclusions, upstream_size = screening.read_exclusions(recipe), upstream.stat().st_size
-        for table in read_tables(upstream, without=UNUSED):
+        for table in read_ahead(read_tables(upstream, without=UNUSED)):
             packed = b"".join(table["scores"].fill_null(_ABSENT).to_pylist())
             scores = np.frombuffer(packed, "<f8").reshape(-1, len(SCORES))
             seconds, characters = table["duration_s"].to_numpy(), pc.utf8_length(table["text"]).to_numpy()
