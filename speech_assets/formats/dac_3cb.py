@@ -1,6 +1,7 @@
 """Parquet rows of `{text}<|audio_start|><|c1_X|><|c2_Y|><|c3_Z|>…<|audio_end|>`."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -18,7 +19,6 @@ from speech_assets.formats.prompts import (
     first,
     from_lists,
     mismatches,
-    to_lists,
     transpose,
 )
 from speech_assets.rows import Row
@@ -85,39 +85,43 @@ class Dac3cb(PromptFormat):
     def _thinned(self) -> dict[str, int]:
         return {f"input_ids_{books}cb": books for books in (1, 2) if books <= self.n_codebooks}
 
-    def _row_ids(self, text_ids: np.ndarray, audio_ids: np.ndarray) -> np.ndarray:
-        start = self.vocabulary.base_size
-        return np.concatenate([text_ids, [start], audio_ids.ravel(), [start + 1]], dtype=np.int32)
-
     @cached_property
     def _spellings(self) -> pa.Array:
         return pa.array(self.vocabulary.added, pa.string())
 
-    def _prompts(self, texts: pa.Array, audio_ids: Sequence[np.ndarray]) -> pa.Array:
-        ids = to_lists([ids.ravel() for ids in audio_ids])
-        positions = (ids.values.to_numpy() - self.vocabulary.base_size).clip(0, len(self._spellings) - 1)
-        spelled = pc.binary_join(pa.ListArray.from_arrays(ids.offsets, self._spellings.take(positions)), "")
-        return pc.binary_join_element_wise(texts, START, spelled, END, "")
+    def _prompts(self, texts: pa.Array, spans: Sequence[np.ndarray]) -> pa.Array:
+        """Every piece is looked up at once. They then lie end to end, so a prompt is a stretch of them."""
+        start, n_added = self.vocabulary.base_size, len(self._spellings)
+        numbers = _rows(start + n_added + np.arange(len(texts))[:, None], start, spans)
+        _, ends, content = (
+            pa.concat_arrays([self._spellings, texts]).take(numbers.values.to_numpy() - start).buffers()
+        )
+        starts = np.frombuffer(ends, np.int32)[numbers.offsets.to_numpy()]
+        return pa.StringArray.from_buffers(len(texts), pa.py_buffer(starts), content)
+
+    def _spans(self, encodings: Sequence[np.ndarray], books: int) -> list[np.ndarray]:
+        """Each clip's audio ids in its first codebooks. They are interleaved in one go."""
+        if not encodings:
+            return []
+        ids = self.audio_ids(np.concatenate([codes[:books] for codes in encodings], axis=1)).ravel()
+        ends = itertools.accumulate((books * codes.shape[1] for codes in encodings), initial=0)
+        return [ids[start:end] for start, end in itertools.pairwise(ends)]
 
     def tokenize(self, rows: Sequence[Row], encodings: Sequence[np.ndarray]) -> pa.Table:
         texts = pa.array([row.text for row in rows], pa.string())
-        text_ids = self.text_ids([row.text for row in rows])
-        audio_ids = [self.audio_ids(codes) for codes in encodings]
-
-        def ids_with(books: int) -> pa.ListArray:
-            pairs = zip(text_ids, audio_ids, strict=True)
-            return to_lists([self._row_ids(text, audio[:, :books]) for text, audio in pairs])
-
-        ids = ids_with(self.n_codebooks)
+        text_ids, start = self.text_ids([row.text for row in rows]), self.vocabulary.base_size
+        spans = self._spans(encodings, self.n_codebooks)
+        ids = _rows(text_ids, start, spans)
+        thinned = {n: _rows(text_ids, start, self._spans(encodings, k)) for n, k in self._thinned.items()}
         return pa.table(
             {
                 "text": texts,
-                "prompt": self._prompts(texts, audio_ids),
+                "prompt": self._prompts(texts, spans),
                 "input_ids": ids,
-                **{name: ids_with(books) for name, books in self._thinned.items()},
+                **thinned,
                 "attention_mask": pa.ListArray.from_arrays(ids.offsets, np.ones(len(ids.values), np.int8)),
                 "labels": ids,
-                "n_audio_frames": pa.array([len(audio) for audio in audio_ids], pa.int32()),
+                "n_audio_frames": pa.array([codes.shape[1] for codes in encodings], pa.int32()),
                 "n_tokens": ids.value_lengths(),
                 **self.extra_columns(rows),
             }
@@ -132,7 +136,10 @@ class Dac3cb(PromptFormat):
             text = ids[: first(ids == start)]
             spans.append(ids[len(text) + 1 : -1])
             codes = self.frames(spans[-1])
-            thinned = {n: self._row_ids(text, self.audio_ids(codes)[:, :k]) for n, k in self._thinned.items()}
+            thinned = {
+                name: np.concatenate([text, [start], self.audio_ids(codes[:books]).ravel(), [start + 1]])
+                for name, books in self._thinned.items()
+            }
             measured.append(
                 {
                     "n_ids": len(ids),
@@ -147,8 +154,10 @@ class Dac3cb(PromptFormat):
                     "reserved_ids_in_text": self.vocabulary.count_reserved(text),
                 }
             )
-        spelled = pc.not_equal(table["prompt"], self._prompts(table["text"].combine_chunks(), spans))
-        return {**transpose(measured), "prompt_differs": spelled.fill_null(True).to_numpy().astype(int)}
+        added = [span.clip(start, start + len(self._spellings) - 1) for span in spans]
+        spelled = self._prompts(table["text"].combine_chunks(), added)
+        differs = pc.or_(pc.not_equal(table["prompt"], spelled), table["text"].is_null())
+        return {**transpose(measured), "prompt_differs": differs.fill_null(True).to_numpy().astype(int)}
 
     def expectations(self) -> list[Expectation]:
         return [
@@ -164,3 +173,12 @@ class Dac3cb(PromptFormat):
             Expectation("plain_text", "reserved_ids_in_text"),
             Expectation("prompt", "prompt_differs"),
         ]
+
+
+def _rows(texts: Iterable[np.ndarray], start: int, spans: Sequence[np.ndarray]) -> pa.ListArray:
+    """Each text's ids, then its audio's between the two markers, of which `start` is the first."""
+    opening, closing = np.array([[start], [start + 1]], np.int32)
+    rows = [(text, opening, span, closing) for text, span in zip(texts, spans, strict=True)]
+    ends = np.cumsum([0, *(sum(map(len, row)) for row in rows)], dtype=np.int32)
+    values = np.concatenate([opening[:0], *itertools.chain.from_iterable(rows)], dtype=np.int32)
+    return pa.ListArray.from_arrays(ends, values)

@@ -117,7 +117,9 @@ class PromptFormat(Format):
 
     def audio_ids(self, codes: np.ndarray) -> np.ndarray:
         """(codebooks, frames) codes to (frames, codebooks) ids, which are interleaved once flattened."""
-        return codes.T + self.offsets()
+        ids = np.empty(codes.shape[::-1], np.int32)
+        np.add(codes, self.offsets()[: len(codes), None], out=ids.T)
+        return ids
 
     def frames(self, audio_ids: np.ndarray, codebooks: int | None = None) -> np.ndarray:
         """The whole frames of interleaved ids as (codebooks, frames) codes, in range or not."""
