@@ -33,6 +33,7 @@ OTHERS = {
     "gpu": "gpu:run",
     "routing-growth": "routing:growth",
     "commands": "commands:run",
+    "ledger": "lineage:commands",
     "interfaces": "interfaces:run",
 }
 

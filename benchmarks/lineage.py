@@ -1,11 +1,12 @@
-"""`why` on a synthetic ledger of ten million rows, as a whole command, beside importing DuckDB."""
+"""Whole commands on a synthetic ledger of ten million rows: `why` beside importing DuckDB, and the rest."""
 
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from benchmarks.projects import Ran, cli, timed
 from benchmarks.results import Options, Result
 from speech_assets.project import RECIPE_FILE, Project
 from speech_assets.rows import SCHEMA
@@ -59,8 +60,12 @@ def synthetic_project(folder: Path, rows: int, every: int = 16) -> None:
     dropped = {"too_many_tokens": rows - kept}
     manifest = Manifest(FORMAT_VERSION, {}, {"codec": "untrained"}, "", {}, rows, kept, dropped, 0, shards)
     store.assemble(manifest, {})
-    files.link(ledger, store.ledger_path(manifest.id))
+    files.move(ledger, store.ledger_path(manifest.id))
     store.promote(manifest.id)
+
+
+def _id(n: int) -> str:
+    return f"{n // 2000:05}-{n // 50:06}-{n % 50:04}"
 
 
 def seconds(command: list[str], expected: str) -> float:
@@ -79,7 +84,7 @@ def run(options: Options) -> Iterable[Result]:
     rows = max(1000, round(ROWS * options.scale))
     synthetic_project(options.scratch, rows)
     n = rows * 2 // 3
-    sample = f"{n // 2000:05}-{n // 50:06}-{n % 50:04}"
+    sample = _id(n)
     why = [str(Path(sys.executable).with_name("speech-assets")), "-C", str(options.scratch), "why", "speech"]
     questions = {
         "an id": (sample, f"{sample} was"),
@@ -91,3 +96,32 @@ def run(options: Options) -> Iterable[Result]:
     for kind, (name, expected) in questions.items():
         ours, theirs = seconds([*why, name], expected), seconds([sys.executable, "-c", "import duckdb"], "")
         yield Result(f"why of {kind}, {rows:,} rows", ours, "s", "importing DuckDB", theirs, "within")
+
+
+def commands(options: Options) -> Iterator[Result]:
+    """At a tenth of the size too, to show how each grows."""
+    for rows in (max(1000, round(size * options.scale)) for size in (ROWS // 10, ROWS)):
+        for name, ran in _commands(options.scratch / str(rows), rows):
+            yield Result(f"{name}, {rows:,} rows", ran.seconds, "s", peak_bytes=ran.peak_bytes)
+
+
+def _commands(project: Path, rows: int) -> Iterator[tuple[str, Ran]]:
+    for every in (16, 17):  # two releases, between which a ninth of the inputs change
+        synthetic_project(project, rows, every)
+    for name, (command, *arguments) in {
+        "drops": ("drops",),
+        "drops of a speaker": ("drops", "--speaker", "00000"),
+        "drops to CSV": ("drops", "--output", project / "drops.csv"),
+        "diff": ("diff",),
+    }.items():
+        yield name, cli(project, command, "speech", *arguments)
+    for name, program in {
+        "why()": f"speech_assets.why('speech', '{_id(rows // 2)}', project=project)",
+        "drops()": "speech_assets.drops('speech', project=project)",
+    }.items():
+        script = f"import sys, speech_assets; project = sys.argv[1]; {program}"
+        yield f"Python: {name}", timed(sys.executable, "-c", script, project)
+    store = Project(project).store("speech")
+    files.link(store.ledger_path(store.find()), store.attempt)  # a release's report would need its shards
+    yield "report", cli(project, "report", "speech", "--release", "attempt", "--no-open")
+    yield "gc", cli(project, "gc", "speech", "--yes")

@@ -30,6 +30,7 @@ COMPARED = {
 """What can change in a kept sample, and how the ledger tells."""
 OF_EVERY_ROW = ("preset", "codebooks", "precision", "weights_digest", "models.tokenizer")
 """A change in one of these rewrites every sample."""
+STRETCH_ROWS = 500_000
 
 
 class Setting(msgspec.Struct, frozen=True):
@@ -108,19 +109,35 @@ def compare(after: Ledger, before_release: str | None = None) -> Diff:
 
 
 def _fill_changes(before: Ledger | None, after: Ledger, rewritten: list[str]) -> None:
+    after.db.execute("CREATE OR REPLACE TABLE changes (id TEXT, change TEXT, cause TEXT, detail TEXT)")
+    for stretch in _stretches([after, before] if before else [after]):
+        after.db.execute(f"INSERT INTO changes {_changes(before, after, rewritten, stretch)}")
+
+
+def _stretches(ledgers: list[Ledger]) -> Iterator[str]:
+    """Conditions that part the ids. Ledgers are sorted by id, so each part is read alone and fits in memory."""
+    marks = " UNION ".join(
+        f"SELECT DISTINCT id FROM {ledger.table} WHERE (file_row_number + 1) % {STRETCH_ROWS} = 0"
+        for ledger in ledgers
+    )
+    edges = [quote(name) for (name,) in ledgers[0].db.execute(f"{marks} ORDER BY id").fetchall()]
+    lower, upper = [f"id >= {edge}" for edge in edges], [f"id < {edge}" for edge in edges]
+    return map(" AND ".join, zip(["true", *lower], [*upper, "true"], strict=True))
+
+
+def _changes(before: Ledger | None, after: Ledger, rewritten: list[str], stretch: str) -> str:
     def inputs(ledger: Ledger) -> str:
         """One row an id. Hashes stand in for long values, so that the join is narrow."""
         compared = ", ".join(f'hash({value}) AS "{word}"' for word, value in COMPARED.items())
         return f"""
-            SELECT id, reason, detail, n_tokens, {compared} FROM {ledger.table}
+            SELECT id, reason, detail, n_tokens, {compared} FROM {ledger.table} WHERE {stretch}
             QUALIFY row_number() OVER (
                 PARTITION BY id ORDER BY reason IS NOT NULL, reason = 'repeated_id', file_row_number
             ) = 1
         """
 
     differing = [f"""if(a."{word}" != b."{word}", '{word}', NULL)""" for word in COMPARED]
-    after.db.execute(f"""
-        CREATE OR REPLACE TABLE changes AS
+    return f"""
         WITH paired AS (
             SELECT coalesce(a.id, b.id) AS id, a.id IS NULL AS new, b.id IS NULL AS gone,
                 a.reason AS was, b.reason AS now, coalesce(b.detail, a.detail) AS detail,
@@ -143,7 +160,7 @@ def _fill_changes(before: Ledger | None, after: Ledger, rewritten: list[str]) ->
             END AS cause,
             detail
         FROM paired WHERE cause IS NOT NULL
-    """)
+    """
 
 
 def _settings(old: Manifest, new: Manifest) -> list[Setting]:
