@@ -115,7 +115,7 @@ def _fill_changes(before: Ledger | None, after: Ledger, rewritten: list[str]) ->
 
 
 def _stretches(ledgers: list[Ledger]) -> Iterator[str]:
-    """Conditions that part the ids. Ledgers are sorted by id, so each part is read alone and fits in memory."""
+    """Conditions that part the ids. A ledger is sorted by id, so a part is read alone, and fits in memory."""
     marks = " UNION ".join(
         f"SELECT DISTINCT id FROM {ledger.table} WHERE (file_row_number + 1) % {STRETCH_ROWS} = 0"
         for ledger in ledgers

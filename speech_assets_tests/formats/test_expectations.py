@@ -107,3 +107,10 @@ def test_nan_and_repeats_do_not_pass():
     claims = [Expectation("range", "x", 0, 9), Expectation("keys", "key", unique=True)]
     results = suites.validate(claims, list("abc"), [{"x": [1, np.nan, 2], "key": ["k", "l", "k"]}])
     assert [result.offenders for result in results] == [("b",), ("a", "c")]
+
+
+def test_claims_that_share_a_validation_each_get_their_own_verdict():
+    claims = [Expectation(name, name) for name in "abc"] + [Expectation("d", "a", 0, 1)]
+    results = suites.validate(claims, ["x", "y"], [{"a": [0, 1], "b": [0, 1], "c": [1, 0]}])
+    assert [result.offenders for result in results] == [("y",), ("y",), ("x",), ()]
+    assert results[1].findings == ("b is 1, and should be 0",)

@@ -1,5 +1,7 @@
 import json
 
+from speech_assets.lineage import diff as comparing
+
 
 def diff(bench, *releases):
     status, out, err = bench.cli("diff", "speech", *releases, "--json")
@@ -8,7 +10,7 @@ def diff(bench, *releases):
     return found, {sample["id"]: (sample["change"], sample["cause"]) for sample in found["samples"]}
 
 
-def test_each_change_to_the_corpus_has_its_cause(bench):
+def test_each_change_to_the_corpus_has_its_cause(bench, monkeypatch):
     ids = bench.set(partition_size=3).corpus.fill(12)
     first = bench.build().id
     assert diff(bench)[0]["counts"] == {"added": 12, "removed": 0, "changed": 0, "dropped": 0}
@@ -32,6 +34,9 @@ def test_each_change_to_the_corpus_has_its_cause(bench):
     assert found["shards"]["unchanged"] > 0
     assert diff(bench, second, first)[1][ids[3]] == ("added", "no longer dropped as unreadable_audio")
     assert diff(bench, second)[1] == {}
+    for rows in (1, 5):  # as a large ledger is compared
+        monkeypatch.setattr(comparing, "STRETCH_ROWS", rows)
+        assert diff(bench)[0] == found
     assert "1 added, 2 removed, 2 changed" in bench.cli("diff", "speech")[1]
     assert "names no one release" in bench.cli("diff", "speech", "nothing")[2]
 

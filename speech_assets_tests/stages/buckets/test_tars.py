@@ -1,6 +1,9 @@
 """Builds from tars of latents."""
 
 import json
+import os
+import shutil
+import signal
 import subprocess
 import sys
 
@@ -9,8 +12,9 @@ import pytest
 
 import speech_assets
 from speech_assets.errors import SpeechAssetsError
-from speech_assets.stages import selected
-from speech_assets.stages.buckets import tars
+from speech_assets.stages import scan as scanning
+from speech_assets.stages import selected, shards
+from speech_assets.stages.buckets.layout import Buckets
 from speech_assets.stages.published import publish
 from speech_assets.stages.scan import scan
 from speech_assets.stages.workers import Workers
@@ -37,9 +41,9 @@ def test_a_sample_comes_out_as_it_went_in_and_no_latent_is_kept_elsewhere(tar_be
         found = angry(tar_bench)[key]
         assert (npy(found["npy"]), npy(found["ref.npy"])) == (members["npy"], members["ref.npy"])
         assert list(found["json"].items()) == list(json.loads(members["json"]).items())
-    shards = {shard.sha256 for shard in manifest.shards.values()}
+    written = {shard.sha256 for shard in manifest.shards.values()}
     others = [
-        path for path in tar_bench.store.work.folder.rglob("*") if path.is_file() and path.name not in shards
+        path for path in tar_bench.store.work.folder.rglob("*") if path.is_file() and path.name not in written
     ]
     assert others and not any(latent("s0")[0].tobytes()[:16] in path.read_bytes() for path in others)
     assert not (tar_bench.folder / "data" / "cache").exists()
@@ -127,13 +131,13 @@ def test_no_setting_but_the_sources_reads_a_tars_json_again(tar_bench, monkeypat
     add(tar_bench, [sample(f"s{n}", annotation_scores=felt[n]) for n in range(6)])
     tar_bench.build()
     assert set(angry(tar_bench)) == {"s2", "s3", "s4", "s5"}
-    on_cpu, tasks = Workers.on_cpu, []
+    run, tasks = Workers._run, []
 
-    def spy(self, task, items):
-        tasks.append(task)
-        return on_cpu(self, task, items)
+    def spy(self, devices, task, items):
+        tasks.append(getattr(task, "args", [task])[0].__name__)
+        return run(self, devices, task, items)
 
-    monkeypatch.setattr(Workers, "on_cpu", spy)
+    monkeypatch.setattr(Workers, "_run", spy)
     (tar_bench.folder / "out.txt").write_text("S5\n")
     tar_bench.set(
         emotions=["anger"], emotion_threshold=2, attributes={"valence": {"min": -1, "max": 1, "buckets": 2}}
@@ -147,7 +151,7 @@ def test_no_setting_but_the_sources_reads_a_tars_json_again(tar_bench, monkeypat
         "attributes/Valence/bucket_1_0.0_to_1.0": {"s3", "s4"},
     }
     assert tar_bench.reasons() == {"s0": "filtered", "s5": "excluded"}
-    assert set(tasks) == {tars.inspect}
+    assert set(tasks) == {"inspect", "write"}
 
 
 def test_opt_outs_repeats_and_filters_leave_no_trace_as_references(tar_bench):
@@ -271,3 +275,34 @@ def test_a_mistake_is_named(tar_bench, settings, message):
     add(tar_bench, [sample("a")])
     with pytest.raises(SpeechAssetsError, match=message):
         tar_bench.set(**settings).build()
+
+
+def test_the_ways_taken_by_a_large_corpus_give_the_same_release(tar_bench, monkeypatch):
+    for name in ("b", "a", "é", "B"):
+        felt = [scores(Anger=2 + n / 2, Age=n) for n in range(6)]
+        samples = [sample(f"{name}{n}", own_reference=n % 2, annotation_scores=felt[n]) for n in range(6)]
+        add(tar_bench, samples, f"{name}.tar")
+    tar_bench.set(bucket_cap=5, samples_per_tar=2).build()
+    small = tar_bench.release_bytes(), tar_bench.ledger()
+    shutil.rmtree(tar_bench.store.folder)
+    monkeypatch.setattr(scanning, "LISTING_ROWS", 1)
+    monkeypatch.setattr(selected, "SMALL_BYTES", 0)
+    monkeypatch.setattr(shards, "ROWS_A_VALIDATION", 5)
+    monkeypatch.setattr(shards, "ROWS_A_TASK", 1)
+    tar_bench.set(workers=2).build()
+    assert (tar_bench.release_bytes(), tar_bench.ledger()) == small
+
+
+def test_a_worker_that_dies_within_a_shard_leaves_no_draft(tar_bench, monkeypatch):
+    add(tar_bench, [sample("a")])
+
+    def dying(places):
+        os.kill(os.getpid(), signal.SIGKILL)
+        yield
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Buckets, "recorder", lambda *_: dying)
+        with pytest.raises(SpeechAssetsError, match="A worker process died"):
+            tar_bench.build()
+    assert not list(tar_bench.store.folder.rglob(".unfinished-*"))
+    assert tar_bench.build().kept == 1
