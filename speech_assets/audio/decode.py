@@ -10,8 +10,6 @@ from speech_assets.audio.recording import Recording, unreadable
 from speech_assets.audio.waveform import Waveform
 from speech_assets.sample import Audio, Drop, Rejected
 
-__all__ = ["Waveform", "decode"]
-
 OVERSHOOT_S = 0.5
 """How far a segment may run past the end of its recording. Manifests round their times."""
 _SILENCE = 2.0**-16  # half a step of 16-bit audio

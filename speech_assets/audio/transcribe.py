@@ -18,7 +18,7 @@ from speech_assets.sample import Drop
 from speech_assets.settings import Settings
 
 if TYPE_CHECKING:
-    from speech_assets.audio.decode import Waveform
+    from speech_assets.audio.waveform import Waveform
 
 WHISPER_SMALL = "openai/whisper-small@973afd24965f72e36ca33b3055d56a652f456b4d"
 

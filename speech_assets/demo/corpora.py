@@ -10,9 +10,9 @@ from pathlib import Path
 import av
 import numpy as np
 
-from speech_assets.audio.decode import Waveform
 from speech_assets.audio.resample import resample
 from speech_assets.audio.synthesis import Piper
+from speech_assets.audio.waveform import Waveform
 from speech_assets.audio.write import to_flac
 from speech_assets.demo.pictures import write_download
 from speech_assets.scoring.names import ATTRIBUTES, EMOTIONS, QUALITIES

@@ -13,12 +13,13 @@ from speech_assets.errors import SpeechAssetsError
 from speech_assets.sample import Archive, Audio, Blob, Drop, Rejected, Sample
 from speech_assets.settings import PRIVATE, Location
 from speech_assets.sources.base import Credit
+from speech_assets.sources.delimited import Dialect
 from speech_assets.sources.fields import AUDIO_NAMES, NAMES, Role, split_name, to_sample
 from speech_assets.sources.img2dataset import check_caption, find_shards, read_shard, tar_shard
 from speech_assets.sources.listing import AUDIO_SUFFIXES, find_files, is_file, printable, stem, suffix
 from speech_assets.sources.paths import Locator, NamesPaths, short_names
-from speech_assets.sources.rows import malformed
-from speech_assets.sources.tables import Columns, Dialect, Row, read_table
+from speech_assets.sources.rows import Columns, Row, malformed
+from speech_assets.sources.tables import read_table
 
 _NAMES = {**NAMES, "text": ("caption", "text")}
 IMAGE_COLUMNS = Columns(

@@ -14,7 +14,8 @@ from speech_assets.sources.delimited import SEPARATORS
 from speech_assets.sources.fields import AUDIO_NAMES, NAMES
 from speech_assets.sources.lines import NOT_UTF8, is_text, read_lines
 from speech_assets.sources.listing import AUDIO_SUFFIXES, stem, suffix
-from speech_assets.sources.tables import JSON_ENDINGS, Columns, read_table
+from speech_assets.sources.rows import Columns
+from speech_assets.sources.tables import JSON_ENDINGS, read_table
 
 Kind = Literal["id", "speaker"]
 

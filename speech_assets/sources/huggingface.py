@@ -15,7 +15,8 @@ from speech_assets.sources.base import Credit, Source
 from speech_assets.sources.fields import AUDIO_NAMES, NAMES, Role, split_in, to_sample
 from speech_assets.sources.listing import base_name, find_files, stem
 from speech_assets.sources.paths import Locator, spelt_plainly
-from speech_assets.sources.tables import Columns, DamagedTable, Row, open_parquet, read_table
+from speech_assets.sources.rows import Columns, Row
+from speech_assets.sources.tables import DamagedTable, open_parquet, read_table
 
 COLUMNS = Columns({"audio": (*AUDIO_NAMES, "speech", "flac", "mp3"), **NAMES}, required=("audio", "text"))
 

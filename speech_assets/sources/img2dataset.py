@@ -12,7 +12,8 @@ from speech_assets.sample import Archive, Audio, Blob, Drop, Rejected, Sample
 from speech_assets.sources.fields import to_sample
 from speech_assets.sources.listing import Listing, base_name, is_file, misnamed, stem, suffix, walk
 from speech_assets.sources.members import Group
-from speech_assets.sources.tables import Columns, DamagedTable, Row, read_table
+from speech_assets.sources.rows import Columns, Row
+from speech_assets.sources.tables import DamagedTable, read_table
 from speech_assets.sources.tars import list_tars, walk_tar
 
 IMAGE_SUFFIXES = ("jpg", "jpeg", "png", "webp")

@@ -14,8 +14,8 @@ from speech_assets.sources.fields import NO_TEXT, split_in
 from speech_assets.sources.lines import bad_row
 from speech_assets.sources.listing import base_name, find_files, is_file, list_folder, parent
 from speech_assets.sources.paths import Locator, NamesPaths, refuse_command
-from speech_assets.sources.rows import malformed
-from speech_assets.sources.tables import JSON_ENDINGS, Columns, Row, read_table
+from speech_assets.sources.rows import Columns, Row, malformed
+from speech_assets.sources.tables import JSON_ENDINGS, read_table
 
 _EVERYTHING = Columns({})
 _ROUNDING_S = 0.001

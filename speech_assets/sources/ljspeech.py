@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 from speech_assets.sample import Audio, Blob, Sample
 from speech_assets.settings import PRIVATE, Location
 from speech_assets.sources.base import Credit, Source
+from speech_assets.sources.delimited import Dialect
 from speech_assets.sources.fields import NAMES, NO_TEXT, to_sample
 from speech_assets.sources.listing import (
     AUDIO_SUFFIXES,
@@ -18,8 +19,8 @@ from speech_assets.sources.listing import (
     suffix,
 )
 from speech_assets.sources.paths import spelt_plainly
-from speech_assets.sources.rows import malformed
-from speech_assets.sources.tables import Columns, Dialect, Row, read_table
+from speech_assets.sources.rows import Columns, Row, malformed
+from speech_assets.sources.tables import read_table
 
 COLUMNS = Columns(
     {

@@ -12,8 +12,8 @@ from speech_assets.settings import PRIVATE, Location
 from speech_assets.sources.fields import AUDIO_NAMES, NAMES, Role, split_name, to_sample
 from speech_assets.sources.listing import is_file, list_folder
 from speech_assets.sources.paths import Locator, NamesPaths, short_names
-from speech_assets.sources.rows import malformed
-from speech_assets.sources.tables import TABLE_ENDINGS, Columns, Row, read_table
+from speech_assets.sources.rows import Columns, Row, malformed
+from speech_assets.sources.tables import TABLE_ENDINGS, read_table
 
 ManifestRole = Literal[Role, "audio", "offset", "duration", "end", "channel"]
 

@@ -19,6 +19,7 @@ from speech_assets.sources import (
     ljspeech,
     manifest,
 )
+from speech_assets.sources.delimited import Dialect
 from speech_assets.sources.img2dataset import IMAGE_SUFFIXES
 from speech_assets.sources.librispeech import TRANSCRIPTS
 from speech_assets.sources.listing import (
@@ -32,7 +33,8 @@ from speech_assets.sources.listing import (
     walk,
 )
 from speech_assets.sources.paths import Locator
-from speech_assets.sources.tables import TABLE_ENDINGS, Columns, Dialect, Row, read_table
+from speech_assets.sources.rows import Columns, Row
+from speech_assets.sources.tables import TABLE_ENDINGS, read_table
 from speech_assets.sources.tars import list_tars, walk_tar
 
 _SURVEYED_FOLDERS = 2000

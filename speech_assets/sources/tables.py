@@ -13,8 +13,6 @@ from speech_assets.sources.lines import NOT_UTF8, is_text, open_text, read_lines
 from speech_assets.sources.listing import suffix
 from speech_assets.sources.rows import MAX_NESTING, Columns, Row
 
-__all__ = ["Columns", "DamagedTable", "Dialect", "Row", "read_table"]
-
 MAX_JSON_ARRAY_CHARS = 1 << 28
 MAX_ROW_GROUP_BYTES = 16 << 30
 """A worker holds a row group's audio whole."""

@@ -12,7 +12,7 @@ from speech_assets.sources.base import Source
 from speech_assets.sources.fields import NAMES, Role, split_in, to_sample
 from speech_assets.sources.listing import stem
 from speech_assets.sources.members import Group
-from speech_assets.sources.tables import Columns, Row
+from speech_assets.sources.rows import Columns, Row
 from speech_assets.sources.tars import list_tars, walk_tar
 
 COLUMNS = Columns(NAMES)

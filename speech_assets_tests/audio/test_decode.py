@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from speech_assets.audio import recording
-from speech_assets.audio.decode import Waveform, decode
+from speech_assets.audio.decode import decode
+from speech_assets.audio.waveform import Waveform
 from speech_assets.audio.write import to_flac, to_wav, write_wav
 from speech_assets.sample import Audio, Blob, Rejected
 from speech_assets_tests.audio.files import encode, noise, sphere

@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from speech_assets.audio.decode import Waveform
 from speech_assets.audio.resample import resample, resampled_length
+from speech_assets.audio.waveform import Waveform
 
 RATES = st.sampled_from([8000, 11_025, 16_000, 22_050, 24_000, 44_100, 44_101, 48_000, 192_000])
 

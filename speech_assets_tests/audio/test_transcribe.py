@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speech_assets.audio import whisper
-from speech_assets.audio.decode import Waveform
 from speech_assets.audio.synthesis import Piper
 from speech_assets.audio.transcribe import TranscriptCheck, word_error_rate
+from speech_assets.audio.waveform import Waveform
 from speech_assets.errors import SpeechAssetsError
 
 TINY = "openai/whisper-tiny"

@@ -4,8 +4,9 @@ import sys
 import numpy as np
 import pytest
 
-from speech_assets.audio.decode import Waveform, decode
+from speech_assets.audio.decode import decode
 from speech_assets.audio.trim import speech_span
+from speech_assets.audio.waveform import Waveform
 from speech_assets.sample import Audio, Blob, Rejected
 from speech_assets_tests.audio.files import noise
 

@@ -8,7 +8,7 @@ import tarfile
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from speech_assets.audio.decode import Waveform
+from speech_assets.audio.waveform import Waveform
 from speech_assets.audio.write import to_wav
 from speech_assets.sample import Archive
 from speech_assets.sources import SOURCES

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.sources import lines, rows, tables
-from speech_assets.sources.tables import Columns, read_table
+from speech_assets.sources.rows import Columns
+from speech_assets.sources.tables import read_table
 from speech_assets_tests.sources.corpora import as_bytes, jsonl, parquet
 
 COLUMNS = Columns({"audio": ["audio"], "text": ["text"]}, required=["audio", "text"])

@@ -13,7 +13,7 @@ from speech_assets.sample import Drop, Rejected
 from speech_assets.settings import Settings
 
 if TYPE_CHECKING:
-    from speech_assets.audio.decode import Waveform
+    from speech_assets.audio.waveform import Waveform
 
 MAX_CHARACTERS = 2000
 """About two minutes of speech. A synthesizer's memory grows with the square of a sentence's length."""

@@ -16,7 +16,7 @@ from speech_assets.sample import Audio, Blob, Rejected
 from speech_assets.settings import PRIVATE, Location, Settings
 
 if TYPE_CHECKING:
-    from speech_assets.audio.decode import Waveform
+    from speech_assets.audio.waveform import Waveform
 
 _ROUTE = "/inference_zero_shot"
 # The server fails in mid-reply, without saying why, on a prompt outside these limits.
@@ -75,7 +75,7 @@ class CosyVoice(Server):
     def _synthesize(self, text: str, voice: str) -> Waveform:
         import numpy as np
 
-        from speech_assets.audio.decode import Waveform
+        from speech_assets.audio.waveform import Waveform
 
         prompt = self._prompt(voice)
         reply, media_type = self._post(

@@ -14,7 +14,7 @@ from speech_assets.audio.synthesis.server import Server
 from speech_assets.sample import Audio, Blob, Rejected
 
 if TYPE_CHECKING:
-    from speech_assets.audio.decode import Waveform
+    from speech_assets.audio.waveform import Waveform
 
 _ROUTE = "/audio/speech"
 _MAX_SPEECH_S = 1200
@@ -47,7 +47,8 @@ class OpenAISpeech(Server):
         return {name: value for name, value in given.items() if value is not None}
 
     def _synthesize(self, text: str, voice: str) -> Waveform:
-        from speech_assets.audio.decode import Waveform, decode
+        from speech_assets.audio.decode import decode
+        from speech_assets.audio.waveform import Waveform
 
         base = urlsplit(self.url).path.rstrip("/") or "/v1"
         reply, _ = self._post(

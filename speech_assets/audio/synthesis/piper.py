@@ -17,7 +17,7 @@ from speech_assets.errors import SpeechAssetsError
 from speech_assets.settings import PRIVATE, recipe_folder, resolve
 
 if TYPE_CHECKING:
-    from speech_assets.audio.decode import Waveform
+    from speech_assets.audio.waveform import Waveform
 
 HUB_VOICES = "rhasspy/piper-voices"
 
@@ -74,7 +74,7 @@ class Piper(Engine):
         import numpy as np
         from piper import SynthesisConfig
 
-        from speech_assets.audio.decode import Waveform
+        from speech_assets.audio.waveform import Waveform
 
         files = self._files(voice)
         loaded = _load(*files, pretrained.stamps(*files))

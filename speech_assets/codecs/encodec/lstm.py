@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.nn.utils import rnn
 
 from speech_assets.codecs.checkpoint import Parameters
-from speech_assets.codecs.engine import exact_float32, jit, kernels
+from speech_assets.codecs.engine import jit, kernels
 from speech_assets.codecs.engine.activations import elu
+from speech_assets.codecs.engine.batches import exact_float32
 from speech_assets.codecs.engine.jit import Array, Trace, Vector
 from speech_assets.codecs.linear import Linear
 

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
-from speech_assets.audio.decode import Waveform
 from speech_assets.audio.synthesis import Synthesizer
 from speech_assets.audio.synthesis import server as server_module
+from speech_assets.audio.waveform import Waveform
 from speech_assets.audio.write import to_wav, write_wav
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.sample import Rejected
