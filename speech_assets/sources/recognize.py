@@ -39,6 +39,7 @@ from speech_assets.sources.tars import list_tars, walk_tar
 
 _SURVEYED_FOLDERS = 2000
 _SURVEYED_TABLES = 20
+_TAR = re.compile(r"\.(tar|tgz)(?![a-z])", re.IGNORECASE)
 _COMMON_VOICE_TABLES = {name for group in common_voice.TABLE_GROUPS for name in group}
 _Settings = dict[str, Any]
 
@@ -50,7 +51,7 @@ def recognize(path: str | Path) -> _Settings:
     except ValueError as error:
         raise SpeechAssetsError(f"The corpus cannot be named so: {error}.") from None
     if is_file(path):
-        found = _tar(path, list_tars(path)) if ".tar" in base_name(path) else _table(path)
+        found = _tar(path, list_tars(path)) if _TAR.search(base_name(path)) else _table(path)
         if found is None and path.lower().endswith(TABLE_ENDINGS):
             next(read_table(path, manifest.COLUMNS), None)  # names the columns that it lacks
     else:

@@ -233,3 +233,10 @@ def test_webdataset_reads_emilias_records_and_accounts_for_the_rest(tmp_path, mo
 def test_a_folder_that_cannot_be_recognized_says_why(tmp_path, files, message):
     with pytest.raises(SpeechAssetsError, match=message):
         recognize(write(tmp_path, files))
+
+
+def test_a_file_is_taken_for_a_tar_only_by_a_whole_suffix(tmp_path):
+    write(tmp_path, {"en.target.csv": "audio,text\na.wav,one\n", "a.wav": WAV, "clips.tgz": b"\x1f\x8b"})
+    assert recognize(tmp_path / "en.target.csv")["kind"] == "manifest"
+    with pytest.raises(SpeechAssetsError, match="is compressed"):
+        recognize(tmp_path / "clips.tgz")
