@@ -62,7 +62,7 @@ def decode(config: CodecConfig, encodings: Sequence[np.ndarray]) -> list[np.ndar
         return session.transform("decode", encodings)
 
 
-def save_seeded(config: CodecConfig, clips: Sequence[np.ndarray], folder: Path, seed: int = 0) -> CodecConfig:
+def save_seeded(config: CodecConfig, clips: Sequence[np.ndarray], folder: Path) -> CodecConfig:
     """Has the makers' classes save a model of this one's sizes, and returns the config that loads it.
 
     Its weights are seeded, and its codebooks are drawn from what its encoder makes of the clips.
@@ -70,7 +70,7 @@ def save_seeded(config: CodecConfig, clips: Sequence[np.ndarray], folder: Path, 
     folder.mkdir(parents=True, exist_ok=True)
     with _session(replace(config, codebooks=None)) as session:
         session.model["checkpoint"] = None
-        saved = session.run("save", inputs=session.write(clips), folder=str(folder.absolute()), seed=seed)
+        saved = session.run("save", inputs=session.write(clips), folder=str(folder.absolute()))
     return replace(config, weights=saved)
 
 

@@ -295,9 +295,9 @@ def read_arrays(path: str) -> list[Tensor]:
         return [torch.from_numpy(arrays[name]) for name in arrays.files]
 
 
-def save(model: dict, inputs: str, folder: str, seed: int) -> str:
+def save(model: dict, inputs: str, folder: str) -> str:
     """Saves seeded weights in which every kind of parameter matters, with codebooks fitted to the inputs."""
-    torch.manual_seed(seed)
+    torch.manual_seed(0)
     maker = make(model)
     parameters = dict(maker.net.named_parameters())
     for name, parameter in parameters.items():

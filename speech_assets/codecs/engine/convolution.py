@@ -51,7 +51,7 @@ class Convolution:
         precision: Precision,
     ) -> None:
         n_out, n_in, taps = conv.weight.shape
-        self._stride, self._phases, self._width = conv.stride, conv.dilation, conv.stride * width_in
+        self._phases, self._width = conv.dilation, conv.stride * width_in
         self._in_place = width_in != kernels.padded_width(width_in)  # raw audio, which is read where it lies
         self._precision: Precision = "float32" if self._in_place else precision
         self.width_out = kernels.padded_width(n_out)
