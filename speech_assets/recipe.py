@@ -17,6 +17,8 @@ from pydantic import (
 
 from speech_assets.audio.synthesis import Synthesizer
 from speech_assets.audio.transcribe import TranscriptCheck
+from speech_assets.codecs.base import Precision
+from speech_assets.codecs.devices import DEVICE_CHOICE
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.settings import PRIVATE, Location, Settings, recipe_folder, resolve
 from speech_assets.sources import SOURCES, Source
@@ -91,7 +93,7 @@ class Recipe(Settings):
     weights: Annotated[ModelName, PRIVATE] = "published"
     model: str | None = None
     codebooks: int | None = Field(None, ge=1)
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Precision = "float32"
     prove_weights: Annotated[bool | None, PRIVATE] = None
 
     trim: bool = False
@@ -145,7 +147,7 @@ class Recipe(Settings):
     @field_validator("device")
     @classmethod
     def _known_device(cls, value: str) -> str:
-        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", value):
+        if not DEVICE_CHOICE.fullmatch(value):
             raise ValueError(f"`{value}` is none of auto, cpu, mps, cuda and cuda:N")
         return value
 

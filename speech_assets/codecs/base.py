@@ -8,6 +8,8 @@ from typing import Literal
 import numpy as np
 
 Precision = Literal["float32", "bfloat16"]
+LARGEST_CODEBOOK = 2**15
+"""Codes are stored as int16."""
 
 
 @dataclass(frozen=True)

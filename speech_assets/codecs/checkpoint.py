@@ -19,6 +19,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from speech_assets.codecs.base import LARGEST_CODEBOOK
 from speech_assets.errors import SpeechAssetsError
 
 Shape = tuple[int, ...]
@@ -146,8 +147,8 @@ class Checkpoint(Parameters):
     def codebook_shape(self, name: str) -> Shape:
         """(entries, dim), with few enough entries for codes to be stored as int16."""
         shape = self.shape(name, dimensions=2)
-        if shape[0] > 2**15:
-            raise self.mismatch(f"{name} has {shape[0]:,} entries, and the limit is {2**15:,}")
+        if shape[0] > LARGEST_CODEBOOK:
+            raise self.mismatch(f"{name} has {shape[0]:,} entries, and the limit is {LARGEST_CODEBOOK:,}")
         return shape
 
     def mismatch(self, cause: str) -> SpeechAssetsError:

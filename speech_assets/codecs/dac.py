@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from speech_assets.codecs.base import Codec, CodecConfig, CodecFamily, CodecSpec, Weights
+from speech_assets.codecs.base import LARGEST_CODEBOOK, Codec, CodecConfig, CodecFamily, CodecSpec, Weights
 from speech_assets.codecs.dac_architecture import Architecture, read_architecture
 from speech_assets.codecs.weights import HubModel, choose_model, kept_codebooks, locate_weights
 from speech_assets.errors import SpeechAssetsError
@@ -21,7 +21,6 @@ MODELS = {
     ),
 }
 LAYOUTS = (("config.json", "model.safetensors"), ("config.json", "pytorch_model.bin"), ("weights.pth",))
-_LARGEST_CODEBOOK = 2**15  # codes are stored as int16
 
 
 class DacFamily(CodecFamily):
@@ -45,10 +44,10 @@ class DacFamily(CodecFamily):
 def _architecture(config: CodecConfig, weights: Weights) -> Architecture:
     _, default = choose_model(config, MODELS)
     architecture = read_architecture(weights, default)
-    if architecture.codebook_size > _LARGEST_CODEBOOK:
+    if architecture.codebook_size > LARGEST_CODEBOOK:
         raise SpeechAssetsError(
             f"{weights.files[0]} has codebooks of {architecture.codebook_size:,} entries, "
-            f"and the limit is {_LARGEST_CODEBOOK:,}."
+            f"and the limit is {LARGEST_CODEBOOK:,}."
         )
     return architecture
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from speech_assets.errors import SpeechAssetsError
 
+DEVICE_CHOICE = re.compile(r"auto|cpu|mps|cuda(:\d+)?")
 _GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA, AMD's ROCm, WSL
 
 
@@ -17,7 +18,7 @@ def available_devices(choice: str = "auto") -> list[str]:
     `cpu`, `cuda`, `cuda:N` and `mps` insist on that kind. torch is imported only if there may be a GPU.
     """
     choice = choice.strip().lower()
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", choice):
+    if not DEVICE_CHOICE.fullmatch(choice):
         raise SpeechAssetsError(f"There is no device {choice!r}: choose auto, cpu, cuda, cuda:N or mps.")
     if choice == "cpu":
         return ["cpu"]

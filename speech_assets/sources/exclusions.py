@@ -15,7 +15,7 @@ from speech_assets.sources.fields import AUDIO_NAMES, NAMES
 from speech_assets.sources.lines import NOT_UTF8, is_text, read_lines
 from speech_assets.sources.listing import AUDIO_SUFFIXES, stem, suffix
 from speech_assets.sources.rows import Columns
-from speech_assets.sources.tables import JSON_ENDINGS, read_table
+from speech_assets.sources.tables import JSON_ENDINGS, SPREADSHEET_ENDINGS, read_table
 
 Kind = Literal["id", "speaker"]
 
@@ -30,7 +30,7 @@ COLUMNS = Columns(
 )
 _COMMENT = re.compile(r"^#(?![,;|\t])")
 _REMARK = re.compile(r"\s#.*")
-_RECORDS = (*JSON_ENDINGS, ".parquet", ".xlsx", ".xls", ".ods", ".numbers")
+_RECORDS = (*JSON_ENDINGS, ".parquet", *SPREADSHEET_ENDINGS)
 
 
 def mark(kind: Kind, name: str) -> str:

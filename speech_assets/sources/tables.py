@@ -18,8 +18,8 @@ MAX_ROW_GROUP_BYTES = 16 << 30
 """A worker holds a row group's audio whole."""
 JSON_ENDINGS = tuple(f".{name}{gz}" for name in ("jsonl", "json", "ndjson") for gz in ("", ".gz"))
 TABLE_ENDINGS = (*JSON_ENDINGS, ".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
+SPREADSHEET_ENDINGS = (".xlsx", ".xls", ".ods", ".numbers")
 _SURVEYED_RECORDS = 100
-_SPREADSHEETS = ("xlsx", "xls", "ods", "numbers")
 
 
 class DamagedTable(SpeechAssetsError):
@@ -33,7 +33,7 @@ def read_table(path: str, columns: Columns, dialect: Dialect = Dialect()) -> Ite
     """
     if suffix(path) == "parquet":
         return _read_parquet(path, columns)
-    if suffix(path) in _SPREADSHEETS:
+    if path.lower().endswith(SPREADSHEET_ENDINGS):
         raise SpeechAssetsError(f"{path} is a spreadsheet; save it as CSV in UTF-8.")
     with open_text(path) as file:
         start = "".join(file.read(4096).split())[:2]
