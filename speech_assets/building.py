@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from speech_assets.errors import SpeechAssetsError
+from speech_assets.errors import SpeechAssetsError, explaining
 from speech_assets.imports import lasting
 from speech_assets.project import Project
 from speech_assets.stages import build as stages
@@ -31,6 +31,7 @@ def run(
             from speech_assets.orchestration import driver
 
         return driver.build(dataset, on_partition)
-    with dataset.exclusive():  # Dagster is not told, or it would show the trial as the dataset's state
+    # Dagster is not told, or it would show the trial as the dataset's state.
+    with explaining(), dataset.exclusive():
         before = dataset.store.latest()
         return stages.summary(dataset, stages.build(dataset), before)

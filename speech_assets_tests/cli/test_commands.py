@@ -3,8 +3,10 @@ import subprocess
 import sys
 import wave
 
+import duckdb
 import pytest
 import torch
+import yaml
 
 from speech_assets_tests.projects import run_command, run_in_process
 
@@ -96,3 +98,16 @@ def test_init_makes_a_project_and_never_overwrites_one(tmp_path):
     }
     status, _, err = run_in_process("init", tmp_path / "new")
     assert (status, "exists already" in err) == (1, True)
+
+
+def test_a_librarys_fault_in_one_trial_does_not_stop_the_others(bench, monkeypatch):
+    def fail(dataset):
+        raise duckdb.IOException("the disk has gone")
+
+    recipe = yaml.safe_load((bench.folder / "speech_assets.yaml").read_text())
+    recipe["datasets"]["other"] = recipe["datasets"]["speech"]
+    (bench.folder / "speech_assets.yaml").write_text(yaml.safe_dump(recipe))
+    monkeypatch.setattr("speech_assets.stages.build.build", fail)
+    status, _, complaints = bench.cli("build", "--limit", "1")
+    assert status == 1
+    assert all(f"error: {name}: DuckDB failed" in complaints for name in ("speech", "other"))
