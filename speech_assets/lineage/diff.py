@@ -9,12 +9,8 @@ from speech_assets.lineage.ledger import ATTEMPT, Ledger
 from speech_assets.store.datasets import Manifest
 from speech_assets.store.sql import quote
 
-CHANGES = {
-    "added": "Kept in the second release only.",
-    "removed": "Kept in the first release only.",
-    "changed": "Kept in both, and not the same.",
-    "dropped": "Kept in neither, and new, gone, or dropped for another reason.",
-}
+CHANGES = ("added", "removed", "changed", "dropped")
+"""Kept in the second release only, in the first only, in both, and in neither."""
 COMPARED = {
     "audio": "audio_hash",
     "transcript": "text",

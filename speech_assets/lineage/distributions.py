@@ -49,8 +49,8 @@ class Speakers(NamedTuple):
 def funnel(ledger: Ledger) -> tuple[list[Step], int]:
     """The stages that dropped something, in order, and how many inputs passed them all."""
     [(left,)] = ledger.db.execute(f"SELECT count(*) FROM {ledger.table}").fetchall()
-    order, steps = {stage: n for n, stage in enumerate(STAGES)}, []
-    drops = sorted(tally(ledger, "reason IS NOT NULL"), key=lambda t: (order.get(t.stage, 4), t.stage))
+    steps = []
+    drops = sorted(tally(ledger, "reason IS NOT NULL"), key=lambda drop: STAGES.index(drop.stage))
     for stage, group in itertools.groupby(drops, lambda drop: drop.stage):
         steps.append(Step(stage, left, list(group)))
         left -= steps[-1].dropped

@@ -72,14 +72,15 @@ def _at_row(ledger: Ledger, name: str) -> list[Account]:
     place, _, number = name.rpartition(":")
     if ledger.release == ATTEMPT or not place or not re.fullmatch(r"[0-9][0-9,_]{0,24}", number.strip()):
         return []
+    manifest = ledger.store.manifest(ledger.release)
     rows = {
         file: shard.rows or 0
-        for file, shard in ledger.store.manifest(ledger.release).shards.items()
+        for file, shard in manifest.shards.items()
         if place.casefold() == (shard.split or "").casefold() or _is_end_of(place, file)
     }
     row = int(re.sub("[,_]", "", number))
     for file, count in rows.items():
-        if row < count and "bucket_cap" in ledger.store.manifest(ledger.release).recipe:
+        if row < count and "bucket_cap" in manifest.recipe:
             from speech_assets.lineage import axes
 
             return _one_sample(ledger, name, axes.standing_at(axes.read_legend(ledger.path), file, row))

@@ -236,7 +236,7 @@ def _select(context: dg.AssetExecutionContext, dataset: Dataset) -> Outcome | No
     if (found := _finished_scan(context, dataset)) is None:
         return None
     selection = selected.select(dataset, found)
-    caught_up = {"clips encoded now": dataset.progress.clips} if BACKFILL_TAG in context.run.tags else {}
+    caught_up = {metadata.ENCODED_NOW: dataset.progress.clips} if BACKFILL_TAG in context.run.tags else {}
     results = gates.check_gates(dataset, found, selection)
     require(results)
     return Outcome(selection.fingerprint, metadata.of_selection(dataset, selection) | caught_up, results)

@@ -11,6 +11,7 @@ from speech_assets.errors import SpeechAssetsError
 from speech_assets.orchestration import refresh
 from speech_assets.orchestration.assets import ATTENDED_TAG, is_attended
 from speech_assets.orchestration.graph import definitions
+from speech_assets.orchestration.metadata import ENCODED_NOW
 from speech_assets.project import Project
 from speech_assets.stages import partitioned
 from speech_assets.stages.dataset import Dataset
@@ -120,7 +121,7 @@ def _succeeded(
         )
     for event in _events(instance, run, dg.DagsterEventType.ASSET_MATERIALIZATION):
         shown = event.step_materialization_data.materialization.metadata
-        if (clips := shown.get("clips encoded now")) and clips.value:
+        if (clips := shown.get(ENCODED_NOW)) and clips.value:
             dataset.progress.clips += clips.value
     return True
 

@@ -46,7 +46,7 @@ def _load_instance(home: str) -> dg.DagsterInstance:
 
 def build(
     dataset: Dataset,
-    on_partition: Callable[[list[Partition], int], None] = lambda due, done: None,
+    on_partition: Callable[[list[Partition], int], None],
     *,
     instance: dg.DagsterInstance | None = None,
 ) -> Built:

@@ -22,6 +22,8 @@ from speech_assets.store.datasets import Manifest
 
 MOST_DROPS_SHOWN = 100
 MOST_CHANGES_SHOWN = 25
+ENCODED_NOW = "clips encoded now"
+"""A cluster's head reads this back from its workers' runs."""
 ROW_COLUMNS = {
     "id": "The corpus's own id.",
     "text": "The transcript.",
@@ -57,7 +59,7 @@ def of_output(dataset: Dataset, output: Output, encoded_clips: int, encoded_s: f
         **_counts(output.kept, output.dropped),
         "hours kept": round(output.kept_hours, 4),
         "speed (× real time)": round(speed, 2),
-        "clips encoded now": encoded_clips,
+        ENCODED_NOW: encoded_clips,
         **_dropped_samples(dataset.work.path(output.file), output.dropped),
         **({"rehearsal": REHEARSAL} if dataset.model.weights.untrained else {}),
     }

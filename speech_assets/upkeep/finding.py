@@ -26,7 +26,7 @@ _CHECKSUM = re.compile(rb"[0-9a-f]{64}")
 _CACHE_NAME = re.compile(r".+-[0-9a-f]{16}")
 
 
-def find_garbage(project: Project, names: list[str], keep: int, speech: bool = False) -> Garbage:
+def find_garbage(project: Project, names: list[str], keep: int, speech: bool) -> Garbage:
     """The cache is shared, so every dataset under `data_dir` has its say, named or not."""
     data_dir = files.location(project.data_dir)
     with sql.database(data_dir) as db:
