@@ -49,6 +49,7 @@ class Project:
         self.data_dir = self.settings.data_dir or resolve("data", str(self.folder))
         self.state_dir = self.folder / os.environ.get(STATE_VARIABLE, ".speech_assets")
         """What belongs to this machine: Dagster's history, locks, and indexes that can be made again."""
+        self.dagster_home = os.environ.get("DAGSTER_HOME") or str(self.folder)
         self.names = list(self.settings.datasets)
         for name in self.names:
             if not DATASET_NAME.fullmatch(name) or name.lower() == "cache":

@@ -22,7 +22,7 @@ from speech_assets.formats.prompts import PromptFormat
 from speech_assets.project import Project
 from speech_assets.registry import suggestion
 from speech_assets.store import files
-from speech_assets.store.datasets import MANIFEST, DatasetStore, read_manifest
+from speech_assets.store.datasets import HISTORY, MANIFEST, DatasetStore, read_manifest
 
 BUILD_ONLY = ("source", "synthesis", "transcript_check", "scorer")
 """Settings that a release keeps without their locations, and that reading it does not need."""
@@ -72,7 +72,7 @@ class Release:
 
     @property
     def splits(self) -> dict[str, int]:
-        """How many samples each split or bucket has."""
+        """How many samples each split has."""
         counts = Counter[str]()
         for shard in self.manifest.shards.values():
             counts[shard.split or ""] += shard.rows or 0
@@ -130,6 +130,8 @@ class Release:
         Ids are read up to the first frame that is not whole and valid, as a model's output may not be.
         `codebooks` says how many they interleave, if not all: 1 for `input_ids_1cb`.
         """
+        if codebooks is not None and not self.format.spec.codebook_sizes:
+            raise SpeechAssetsError("This release holds latents, so it has no codebooks to choose from.")
         if isinstance(sample, Mapping):
             return self.format.encoding(sample)[:codebooks]
         ids = to_array(sample)
@@ -179,7 +181,7 @@ def open_release(
     if name.isidentifier() and not (path / MANIFEST).exists():
         store = Project(project).store(name)
         path = store.release_path(store.find(release))
-    elif release is not None or (path / "history.json").exists():
+    elif release is not None or (path / HISTORY).exists():
         path = DatasetStore(path).release_path(DatasetStore(path).find(release))
     return Release(
         path.resolve() if files.is_local(path) else path, str(weights) if weights else None, device

@@ -72,7 +72,7 @@ def ui(
     write_dagster_files(project.folder)
     os.chdir(project.folder)
     os.environ[PROJECT_VARIABLE] = str(project.folder)
-    os.environ["DAGSTER_HOME"] = os.environ.get("DAGSTER_HOME") or str(project.folder)
+    os.environ["DAGSTER_HOME"] = project.dagster_home
     print(f"The UI will be at http://127.0.0.1:{port} in a few seconds. Ctrl-C stops it.", flush=True)
     python = [sys.executable, "-W", "ignore:Function `dev_command`"]  # which recommends another package
     options = ["-w", "workspace.yaml", "-h", "127.0.0.1", "-p", str(port), "--log-level", "warning"]

@@ -1,7 +1,6 @@
 """Builds a dataset in this process, as Dagster runs that the UI shows like any other."""
 
 import contextlib
-import os
 from collections.abc import Callable, Iterator
 
 import dagster as dg
@@ -21,7 +20,7 @@ QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 @contextlib.contextmanager
 def open_instance(project: Project) -> Iterator[dg.DagsterInstance]:
     """The instance that `dagster dev` shows in the project's folder, where `dagster.yaml`'s paths start."""
-    home = os.environ.get("DAGSTER_HOME") or str(project.folder)
+    home = project.dagster_home
     if home == str(project.folder) and not (project.folder / "dagster.yaml").is_file():
         from speech_assets.scaffold import write_dagster_files
 

@@ -31,7 +31,7 @@ def serve(project: Project) -> None:
         launcher: Any = instance.run_launcher
         create_execute_job_task(launcher.celery)
         create_resume_job_task(launcher.celery)
-        os.environ["DAGSTER_HOME"] = os.environ.get("DAGSTER_HOME") or str(project.folder)
+        os.environ["DAGSTER_HOME"] = project.dagster_home
 
         task = contextlib.ExitStack()
         signals.task_prerun.connect(

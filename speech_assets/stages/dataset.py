@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from speech_assets.codecs import CODECS, CodecConfig, CodecFamily, CodecSpec, Weights
-from speech_assets.codecs.weights import PRE_ENCODED
+from speech_assets.codecs.weights import PRE_ENCODED, UNTRAINED
 from speech_assets.formats import FORMATS
 from speech_assets.formats.base import Format
 from speech_assets.project import Project
@@ -84,7 +84,7 @@ class Dataset:
     @cached_property
     def spec(self) -> CodecSpec:
         if self.pre_encoded:  # an untrained model has the published one's shape
-            return self.family.describe(self.model.config, Weights((), "untrained"))
+            return self.family.describe(self.model.config, UNTRAINED)
 
         def describe() -> CodecSpec:  # in a worker, as it may import torch
             [(_, spec)] = self.workers.on_cpu(Model.describe, [self.model])

@@ -38,7 +38,7 @@ from speech_assets.store.files import fingerprint
 from speech_assets.store.work import Stored
 
 VERSION = 1
-SMALL_BYTES = 64 << 20
+SMALL_BYTES = 16 << 20
 """Below this much input, a query's fixed costs outweigh its work, and memory is no concern."""
 VERDICT = ("reason", "detail", "value", "limit", "setting")
 PREFERENCE = "(CASE split WHEN 'test' THEN 0 WHEN 'validation' THEN 1 ELSE 2 END)"

@@ -16,6 +16,7 @@ from speech_assets.store.work import Work
 
 FORMAT_VERSION = 1
 MANIFEST = "release.json"
+HISTORY = "history.json"
 LINKERS = 8
 """Each link waits for the disk or the store."""
 
@@ -24,7 +25,7 @@ class ReleaseFile(msgspec.Struct, frozen=True, omit_defaults=True):
     sha256: str
     size: int
     split: str | None = None
-    """A shard's split or bucket. Other files have none."""
+    """A shard's split. Other files have none."""
     rows: int | None = None
 
 
@@ -97,7 +98,7 @@ class DatasetStore:
         self.name = folder.name
         self.trial = trial
         self.work = Work(folder / ("trial" if trial else "work"))
-        self._history = (self.work.folder if trial else folder) / "history.json"
+        self._history = (self.work.folder if trial else folder) / HISTORY
         self.attempt = self.work.folder / "attempt.parquet"
         """The ledger of the last build, if that build was stopped before it could publish."""
 

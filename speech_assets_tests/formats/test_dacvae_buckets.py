@@ -104,6 +104,8 @@ def test_datasets_loads_an_axis(release):
     rows = release.dataset("train", name="emotions")
     assert len(rows) == 3
     assert np.array_equal(release.codes(rows[0]), latent(rows[0]["json"]["id"]))
+    with pytest.raises(speech_assets.SpeechAssetsError, match="no codebooks"):
+        release.codes(rows[0], codebooks=1)
 
 
 def test_bare_latents_suit_the_published_cards_loader(tmp_path):

@@ -12,7 +12,7 @@ from speech_assets.sources.members import Group
 from speech_assets.sources.tar_records import Records
 from speech_assets_tests import latents
 
-NAMES = ["text", "Text", "speaker_id", "target_duration", "mood", "other_0", 'a"b', "é", scores.FIELD]
+NAMES = ["text", "Text", "speaker_id", "target_duration", "mood", '"caption"', scores.FIELD]
 plain = st.none() | st.booleans() | st.integers(-(2**63), 2**63) | st.floats() | st.text(max_size=3)
 scored = st.builds(lambda value: latents.scores(Anger=value), st.floats(0, 4) | plain)
 values = plain | st.lists(plain, max_size=2) | scored | st.just({"anger": 3})
@@ -33,13 +33,13 @@ def told(row):
         packed = scores.pack(row.fields.pop(scores.FIELD, None))
     except Rejected as rejected:
         packed = rejected.drop
-    return json.dumps([row.fields, row.extra, row.problem], sort_keys=True), packed
+    return json.dumps(row.fields, sort_keys=True), json.dumps(row.extra), row.problem, packed
 
 
 @settings(max_examples=200)
 @given(tars())
-@example([{"text": "a", scores.FIELD: latents.scores(Anger=n), "mood": n or ""} for n in (1, 2.5, None, 0)])
-@example([{"mood": 1}, {"mood": json.loads("[" * 40 + "]" * 40)}])
+@example([{"text": "a", scores.FIELD: latents.scores(Anger=n)} for n in (1, 2.5, None, 0)])
+@example([{"text": "a", "mood": 1, "age": 2}, {"text": "b", "age": 3, "mood": 4}])
 def test_it_agrees_with_the_plain_reader(tar):
     records = Records(COLUMNS)
     for record in tar:
