@@ -115,7 +115,8 @@ class Routing:
             top[:] = np.where(np.isnan(values[:, 0]), NONE, (felt == values[:, :1]).argmax(axis=1))
             buckets[:, 0] = np.where(values[:, 0] >= self.threshold, top, NONE)
         values[:, 1:] = measures[:, self._measured]
-        for axis, (first, edges) in enumerate(zip(self.first.values(), self._inner_edges, strict=True), 1):
-            buckets[:, axis] = first + edges.searchsorted(values[:, axis], side="right")
+        for axis, edges in enumerate(self._inner_edges, 1):
+            buckets[:, axis] = edges.searchsorted(values[:, axis], side="right")
+        buckets[:, 1:] += np.fromiter(self.first.values(), np.int16)
         buckets[np.isnan(values)] = NONE
         return Routes(values, buckets, top)

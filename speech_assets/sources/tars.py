@@ -131,7 +131,7 @@ def tar_members(file: BinaryIO) -> Iterator[tuple[str, int, int]]:
                     yield name, body, size
         except (ValueError, struct.error):
             raise TarDamage(f"There is no valid tar header at byte {position:,}") from None
-        position = body + -(-size // _BLOCK) * _BLOCK
+        position = body + size + -size % _BLOCK
     if not closed:
         raise TarDamage(f"The file ends at byte {end:,} with no end-of-archive mark")
 
@@ -141,9 +141,14 @@ def _size_and_kind(header: bytes) -> tuple[int, int]:
     size, checksum, kind = _FIELDS.unpack(header)
     if ((zlib.adler32(header) & 0xFFFF) - _adler_for(checksum)) % _ADLER_MODULUS:
         raise ValueError
-    if size[0] == 0x80:  # GNU's form for sizes from 8 GiB
-        return int.from_bytes(size[1:], "big"), kind
-    return abs(int(size.strip(b" \0") or b"0", 8)), kind
+    return _size(size), kind
+
+
+@functools.lru_cache(maxsize=4096)
+def _size(field: bytes) -> int:
+    if field[0] == 0x80:  # GNU's form for sizes from 8 GiB
+        return int.from_bytes(field[1:], "big")
+    return abs(int(field.strip(b" \0") or b"0", 8))
 
 
 @functools.lru_cache(maxsize=4096)  # a tar has a few hundred different ones

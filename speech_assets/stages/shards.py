@@ -24,7 +24,7 @@ from speech_assets.store.work import Stored, Work
 
 ROWS_A_VALIDATION = 20_000
 """A validation has a fixed cost, so small shards share one."""
-ROWS_A_TASK = 32
+ROWS_A_TASK = 64
 WRITERS = min(4, max(1, (os.cpu_count() or 1) // 2))
 """Threads share the interpreter, so more of them pay only where there are cores to spare."""
 
