@@ -143,13 +143,13 @@ def read_ahead(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
             yield table
 
 
-def write_tables(path: Path, tables: Iterable[pa.Table], empty: pa.Schema = SCHEMA, **options: Any) -> None:
-    """Writes each table as a row group, while the next is made. With none, the schema is `empty`."""
+def write_tables(path: Path, tables: Iterable[pa.Table], compression: str = "zstd", **options: Any) -> None:
+    """Writes each table as a row group, while the next is made. With none, the schema is that of `Row`."""
     rest = iter(tables)
     first = next(rest, None)
-    schema = empty if first is None else first.schema
+    schema = SCHEMA if first is None else first.schema
     with (
-        pq.ParquetWriter(path, schema, compression="zstd", **options) as writer,
+        pq.ParquetWriter(path, schema, compression=compression, **options) as writer,
         ThreadPoolExecutor(1) as aside,
     ):
         while first is not None:
@@ -158,7 +158,7 @@ def write_tables(path: Path, tables: Iterable[pa.Table], empty: pa.Schema = SCHE
             writing.result()
 
 
-def write_work(path: Path, tables: Iterable[pa.Table]) -> None:
+def write_work(path: Path, tables: Iterable[pa.Table], compression: str) -> None:
     """`write_tables` for a file that is always read whole. Only lists of ids gain from a dictionary."""
     rest = iter(tables)
     first = list(itertools.islice(rest, 1))
@@ -168,4 +168,6 @@ def write_work(path: Path, tables: Iterable[pa.Table]) -> None:
         for field in table.schema
         if pa.types.is_list(field.type)
     ]
-    write_tables(path, itertools.chain(first, rest), use_dictionary=lists, write_statistics=False)
+    write_tables(
+        path, itertools.chain(first, rest), compression, use_dictionary=lists, write_statistics=False
+    )

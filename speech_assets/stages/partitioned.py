@@ -49,6 +49,8 @@ class Stage(ABC):
     description: ClassVar[str]
     version: ClassVar[int] = 1
     """Part of the fingerprint. It goes up when the same input would give another output."""
+    compression: ClassVar[str] = "zstd"
+    """lz4 is larger, but twice as quick to read, which shows where no model takes the time."""
 
     @abstractmethod
     def settings(self, dataset: Dataset) -> Any:
@@ -118,7 +120,9 @@ def _materialize(dataset: Dataset, stages: Sequence[Stage], partition: Partition
     started, clips_before = time.monotonic(), dataset.progress.clips
     stored = upstream
     if not stage.is_idle(dataset):
-        stored = work.add(lambda path: write_work(path, stage.run(dataset, work.verified(upstream))))
+        stored = work.add(
+            lambda path: write_work(path, stage.run(dataset, work.verified(upstream)), stage.compression)
+        )
     checks = stage.check(dataset, work.path(stored))
     suites.require(checks)
     inputs, dropped, kept_hours = (

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from speech_assets.errors import SpeechAssetsError
 from speech_assets.formats import card, suites
 from speech_assets.formats.base import Expectation, Format
 from speech_assets.formats.suites import CheckResult
-from speech_assets.lineage.statistics import Statistics, statistics
+from speech_assets.lineage.statistics import Statistics
 from speech_assets.stages import gates, opt_outs, partitioned, precision, screening, selected
 from speech_assets.stages.clips import speech_cache
 from speech_assets.stages.dataset import Dataset
@@ -95,10 +94,8 @@ def _publish(dataset: Dataset, scan: Scan) -> Publication:
     ledger = work.verified(selection.ledger)
     passed = gates.check_gates(dataset, scan, selection)
     suites.require(passed)
-    with ThreadPoolExecutor(1) as aside:
-        figuring = aside.submit(statistics, ledger)
-        stored, results = write_shards(dataset, selection)
-    figures = figuring.result()
+    stored, results = write_shards(dataset, selection)
+    figures = selection.figures
     results += [_accounting(selection, figures), _overlap(figures), opt_outs.check(dataset.recipe, ledger)]
     suites.require(results)
 

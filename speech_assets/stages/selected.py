@@ -25,7 +25,7 @@ import duckdb
 import msgspec
 
 from speech_assets.errors import SpeechAssetsError
-from speech_assets.lineage.statistics import HOURS
+from speech_assets.lineage.statistics import HOURS, Statistics, statistics
 from speech_assets.recipe import Recipe
 from speech_assets.rows import SCHEMA
 from speech_assets.stages import partitioned
@@ -64,6 +64,7 @@ class Selection(msgspec.Struct, frozen=True):
     kept_hours: float
     devices: list[str]
     elapsed_s: float
+    figures: Statistics
 
 
 def pending(dataset: Dataset, scan: Scan) -> list[Partition]:
@@ -113,6 +114,7 @@ def select(dataset: Dataset, scan: Scan) -> Selection:
                 SELECT reason, count(*), {HOURS}
                 FROM {sql.parquet(work.path(ledger))} GROUP BY reason ORDER BY 2 DESC, 1
             """).fetchall()
+            figures = statistics(db, work.path(ledger))
         kept, kept_hours = next(((n, hours) for reason, n, hours in counts if reason is None), (0, 0.0))
         found = Selection(
             _fingerprint(dataset, scan, outputs),
@@ -125,6 +127,7 @@ def select(dataset: Dataset, scan: Scan) -> Selection:
             kept_hours,
             sorted({device for chain in outputs for output in chain for device in output.devices}),
             time.monotonic() - started,
+            figures,
         )
         work.record("selected", found.fingerprint, found)
         return found

@@ -40,6 +40,7 @@ def draws(seed: int, ids: Sequence[str]) -> np.ndarray:
 class Bucketed(Stage):
     name = NAME
     version = 2
+    compression = "lz4"
     description = (
         "One row an input, with the buckets that its scores put it in. Whether it gets a place in them "
         "depends on the whole corpus. Samples from tars meet the recipe's filters and opt-outs here."

@@ -21,6 +21,7 @@ class Inputs(RawAudio):
         "One row an input: its audio's hash, length and speech span, or why it cannot be used. For a tar of "
         "latents: what its headers and JSON say. No latent is read."
     )
+    compression = "lz4"
 
     def settings(self, dataset: Dataset) -> Any:
         """Tars are screened by `bucketed`, so that no setting but the source's has them read again."""
