@@ -120,7 +120,7 @@ def from_table(table: pa.Table) -> list[Row]:
 
 
 def kept_seconds(table: pa.Table) -> float:
-    return sum(table["duration_s"].filter(table["reason"].is_null()).drop_null().to_pylist())
+    return float(table["duration_s"].filter(table["reason"].is_null()).drop_null().to_numpy().sum())
 
 
 def read_tables(

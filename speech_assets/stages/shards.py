@@ -19,12 +19,13 @@ from speech_assets.formats.suites import CheckResult, Facts
 from speech_assets.stages.dataset import Dataset
 from speech_assets.stages.layouts import Recorder, layout_of
 from speech_assets.stages.selected import Selection, Shard
-from speech_assets.store.files import fingerprint
+from speech_assets.store.files import fingerprint, flush
 from speech_assets.store.work import Stored, Work
 
 ROWS_A_VALIDATION = 20_000
 """A validation has a fixed cost, so small shards share one."""
 ROWS_A_TASK = 64
+FLUSHERS = 8
 WRITERS = min(4, max(1, (os.cpu_count() or 1) // 2))
 """Threads share the interpreter, so more of them pay only where there are cores to spare."""
 
@@ -61,7 +62,7 @@ class Writer(NamedTuple):
 
 
 def write_shards(dataset: Dataset, selection: Selection) -> tuple[dict[str, Stored], list[CheckResult]]:
-    """Each shard's file, and the results over all of them. Raises `ChecksFailed` at the first failure."""
+    """Each shard's file, flushed, and the results over all. Raises `ChecksFailed` at the first failure."""
     work, identity = dataset.work, fingerprint(dataset.format.identity())
     keys = {shard: fingerprint(identity, shard.content) for shard in selection.shards}
     places = work.verified(selection.places)
@@ -71,9 +72,12 @@ def write_shards(dataset: Dataset, selection: Selection) -> tuple[dict[str, Stor
         return file if file and work.intact(file) else None
 
     with ExitStack() as stack:
-        drafts, threads = stack.enter_context(work.drafts()), ThreadPoolExecutor(WRITERS)
+        drafts = stack.enter_context(work.drafts())
+        threads, flushers = ThreadPoolExecutor(WRITERS), ThreadPoolExecutor(FLUSHERS)
         stack.callback(threads.shutdown, cancel_futures=True)
-        found = zip(selection.shards, threads.map(made_before, selection.shards), strict=True)
+        stack.callback(flushers.shutdown, cancel_futures=True)
+        each = threads.map if WRITERS > 1 else map
+        found = zip(selection.shards, each(made_before, selection.shards), strict=True)
         stored = {shard.name: file for shard, file in found if file}
         unchanged_rows = sum(shard.rows for shard in selection.shards if shard.name in stored)
         results = [CheckResult(name, unchanged_rows) for name in dataset.format.checks]
@@ -84,12 +88,14 @@ def write_shards(dataset: Dataset, selection: Selection) -> tuple[dict[str, Stor
         for group in groups:
             dataset.progress.note("writing shards")
             written = list(itertools.islice(finished, len(group)))
+            made = [shard.file for shard in written]
+            flushing = flushers.map(flush, map(work.path, made))  # the disk works during the validation
             ids = [sample for shard in written for sample in shard.ids]
             facts = [part for shard in written for part in shard.facts]
             results = suites.merge(results + suites.validate(dataset.format.expectations(), ids, facts))
             suites.require(results)
-            made = [shard.file for shard in written]
-            list(threads.map(work.record, itertools.repeat("shard"), [keys[shard] for shard in group], made))
+            list(flushing)
+            list(each(work.record, itertools.repeat("shard"), [keys[shard] for shard in group], made))
             stored.update(zip([shard.name for shard in group], made, strict=True))
         next(finished, None)  # or the workers would be taken for abandoned, and ended
     return stored, results

@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 MANIFEST = "release.json"
 HISTORY = "history.json"
 LINKERS = 8
-"""Each link waits for the disk or the store."""
+"""Each link waits for the object store."""
 
 
 class ReleaseFile(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -153,7 +153,10 @@ class DatasetStore:
         return files.read_record(self.lineage_path(release) / "lineage.json", Provenance, FORMAT_VERSION)
 
     def assemble(self, manifest: Manifest, sources: Mapping[str, Path]) -> None:
-        """Puts a release's files in place. Given a release that exists, it replaces the files named."""
+        """Puts a release's files in place. Given a release that exists, it replaces the files named.
+
+        Shards have been flushed by their writer.
+        """
         folder = self.release_path(manifest.id)
         if files.is_local(folder) and not folder.exists():
             with files.draft(folder.parent) as drafted:
@@ -163,8 +166,10 @@ class DatasetStore:
             self._fill(folder, manifest, sources)
 
     def _fill(self, folder: Path, manifest: Manifest, sources: Mapping[str, Path]) -> None:
+        shards = manifest.shards
         with ThreadPoolExecutor(LINKERS) as threads:
-            list(threads.map(files.link, sources.values(), [folder / name for name in sources]))
+            each = map if files.is_local(folder) else threads.map
+            list(each(lambda name: files.link(sources[name], folder / name, name in shards), sources))
         files.write_json(folder / MANIFEST, manifest)
 
     def attach_lineage(self, release: str, ledger: Path, provenance: Provenance) -> None:

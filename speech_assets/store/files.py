@@ -132,14 +132,15 @@ def write(path: Path, content: bytes, *, durable: bool = True) -> None:
         commit(drafted, path, durable=durable)
 
 
-def link(source: Path, target: Path) -> None:
+def link(source: Path, target: Path, flushed: bool = False) -> None:
     """Gives `target` the bytes of `source`, without copying them where the file system has hard links."""
     if not is_local(target):
         remote = cast(Any, target)
         remote.fs.makedirs(remote.parent.path, exist_ok=True)
         remote.fs.cp_file(cast(Any, source).path, remote.path)
         return
-    flush(source)
+    if not flushed:
+        flush(source)
     with suppress(OSError):  # a new link appears whole, so only a replacement or a copy needs a draft
         target.parent.mkdir(parents=True, exist_ok=True)
         target.hardlink_to(source)

@@ -10,10 +10,12 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from speech_assets import blobs
 from speech_assets.errors import SpeechAssetsError
 from speech_assets.store import files
 
 T = TypeVar("T")
+FRESH_FILES = 4
 
 
 class Stored(msgspec.Struct, frozen=True):
@@ -30,6 +32,8 @@ class Damaged(SpeechAssetsError):
 class Work:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._fresh: list[tuple[Stored, str | None]] = []
+        """The last few files added, with their stamps. One that has not changed since is not hashed again."""
 
     def path(self, stored: Stored) -> Path:
         return self.folder / "objects" / stored.sha256
@@ -45,13 +49,18 @@ class Work:
             stored = Stored(files.checksum(drafted), drafted.stat().st_size)
             if not self.intact(stored):
                 files.commit(drafted, self.path(stored), durable=False)
+        if files.is_local(self.folder):
+            self._fresh = [(stored, blobs.stamp(str(self.path(stored)))), *self._fresh[: FRESH_FILES - 1]]
         return stored
 
     def present(self, stored: Stored) -> bool:
         return files.size(self.path(stored)) == stored.size
 
     def intact(self, stored: Stored) -> bool:
-        return self.present(stored) and files.checksum(self.path(stored)) == stored.sha256
+        path, fresh = self.path(stored), dict(self._fresh).get(stored)
+        if fresh and fresh == blobs.stamp(str(path)):
+            return True
+        return self.present(stored) and files.checksum(path) == stored.sha256
 
     def verified(self, stored: Stored) -> Path:
         """The file's path, once its checksum has been checked."""
