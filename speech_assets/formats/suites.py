@@ -118,7 +118,7 @@ def _run_suite(expectations: Sequence[Expectation], frame: Any) -> list[tuple[Ex
         else:
             bounds = {"min_value": claim.low, "max_value": claim.high}
             suite.append(gx.expectations.ExpectColumnValuesToBeBetween(**about, **bounds))
-        if frame[claim.column].dtype.kind not in "iub":  # a NaN or None passes every other expectation
+        if frame[claim.column].hasnans:  # a NaN or None passes every other expectation
             suite.append(gx.expectations.ExpectColumnValuesToNotBeNull(**about))
     batch = whole_frame.get_batch({"dataframe": frame})
     checks = gx.ExpectationSuite("facts", expectations=suite)
