@@ -4,11 +4,12 @@ The card's run kept 10,000 a bucket of 71 million. The caps here are scaled to t
 that the same share is written and the rates can be projected. The samples are synthetic.
 """
 
+import itertools
 import json
-import mmap
 import multiprocessing
 import os
 import shutil
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -138,14 +139,14 @@ def _alone(
     return future.result(), peak_bytes
 
 
-def _settle() -> float:
-    """Uses some memory and frees it, and gives the time.
+def _settle(scratch: Path) -> float:
+    """Fills a gigabyte of the page cache and frees it, and gives the time.
 
     A virtual machine hands idle memory back to its host, and the first use of it then costs ten times more.
     Without this, the side that starts sooner after the other's end would have the cheaper memory.
     """
-    with mmap.mmap(-1, 1 << 30, mmap.MAP_PRIVATE) as memory:
-        memory[:: mmap.PAGESIZE] = bytes(len(memory) // mmap.PAGESIZE)
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        file.writelines(itertools.repeat(bytes(1 << 20), 1 << 10))
     return time.perf_counter()
 
 
@@ -165,7 +166,7 @@ def _ours(scratch: Path, cap: int) -> Timing:
     generate(corpora["warm_up"], 4 * PROCESSES, one_frame=True, samples_a_tar=1)
     (scratch / "out" / "speech_assets.yaml").write_text(json.dumps({"datasets": datasets}))
     build(Dataset(Project(scratch / "out"), "warm_up"))
-    ready = _settle()
+    ready = _settle(scratch)
     manifest = build(Dataset(Project(scratch / "out"), "routed")).manifest
     done = time.perf_counter()
     workers.stop()
@@ -183,7 +184,7 @@ def _theirs(scratch: Path, cap: int) -> Timing:
         (tars[n::PROCESSES], scratch / "out", n, cap // PROCESSES, CARD_RANGES) for n in range(PROCESSES)
     ]
     with multiprocessing.get_context("fork").Pool(PROCESSES) as pool:
-        ready = _settle()
+        ready = _settle(scratch)
         written = sum(pool.starmap(_loop, shares))
     return Timing(ready - started, time.perf_counter() - ready, written)
 

@@ -1,6 +1,8 @@
 """`raw_audio` and `encoded`, for a corpus that may hold tars of latents beside its audio."""
 
+import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -44,14 +46,20 @@ class Inputs(RawAudio):
             (n, entry) for n, entry in enumerate(read_entries(upstream)) if not self.takes(dataset, entry)
         ]
         yield from tars.tabulate((entry.sample, entry.source, n) for n, entry in entries if entry.sample)
-        listings = [tars.Listing(sources[e.source], e.source, n, e.archive) for n, e in entries if e.archive]
-        for tables in dataset.workers.in_order(tars.list_samples, listings):
-            dataset.progress.note("reading tars")
-            yield from tables
+        with tempfile.TemporaryDirectory(prefix="speech-assets-") as scratch:
+            listings = (
+                tars.Listing(sources[entry.source], entry.source, n, entry.archive, Path(scratch, str(n)))
+                for n, entry in entries
+                if entry.archive
+            )
+            with closing(dataset.workers.in_order(tars.list_samples, listings)) as listed:
+                for file in listed:
+                    dataset.progress.note("reading tars")
+                    yield from tars.take_listed(file)
         for _, entry in entries:
             if entry.archive:
                 Seen(entry.archive.path, entry.stamp).confirm()
-        yield tars.empty_table()  # so that a partition of empty tars has these columns too
+        yield tars.WHOLE_SCHEMA.empty_table()  # so that a partition of empty tars has these columns too
 
 
 class Latents(Encoded):

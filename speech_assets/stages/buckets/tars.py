@@ -3,6 +3,7 @@
 import itertools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -34,6 +35,7 @@ FOUND_SCHEMA = pa.schema(
     ]
 )
 """`Found`, as columns beside those of `Row`. A clip of audio gets only `scores` and `caption`."""
+WHOLE_SCHEMA = pa.unify_schemas([SCHEMA, FOUND_SCHEMA])
 _NOTHING = (None,) * len(FOUND_SCHEMA)
 
 
@@ -42,6 +44,8 @@ class Listing(NamedTuple):
     source_number: int
     entry: int
     archive: Archive
+    file: Path
+    """Where the tables are left. A worker would wait much longer for a pipe to take them."""
 
 
 class Member(NamedTuple):
@@ -52,10 +56,20 @@ class Member(NamedTuple):
     name: str = "latent"
 
 
-def list_samples(task: Listing, device: str) -> list[pa.Table]:
+def list_samples(task: Listing, device: str) -> Path:
     samples = ((sample, task.source_number, task.entry) for sample in task.source.unpack(task.archive))
-    with lasting():  # Arrow imports pandas, and the records hold no cycles
-        return list(tabulate(samples))
+    # Arrow imports pandas, and the records hold no cycles.
+    with lasting(), pa.ipc.new_stream(str(task.file), WHOLE_SCHEMA) as writer:
+        for table in tabulate(samples):
+            writer.write_table(table)
+    return task.file
+
+
+def take_listed(file: Path) -> Iterator[pa.Table]:
+    """The tables that `list_samples` left."""
+    with pa.OSFile(str(file)) as opened:
+        file.unlink()
+        yield from (pa.Table.from_batches([batch]) for batch in pa.ipc.open_stream(opened))
 
 
 def tabulate(samples: Iterable[tuple[Sample, int, int]]) -> Iterator[pa.Table]:
@@ -100,7 +114,3 @@ def inspect(members: Sequence[Member], device: str) -> dict[Member, str | Drop]:
 
 def digest(latent: np.ndarray) -> str:
     return xxhash.xxh3_128_hexdigest(latent.data)
-
-
-def empty_table() -> pa.Table:
-    return pa.unify_schemas([SCHEMA, FOUND_SCHEMA]).empty_table()
