@@ -169,7 +169,7 @@ class DatasetStore:
         shards = manifest.shards
         with ThreadPoolExecutor(LINKERS) as threads:
             each = map if files.is_local(folder) else threads.map
-            list(each(lambda name: files.link(sources[name], folder / name, name in shards), sources))
+            list(each(lambda name: files.link(sources[name], folder / name, flushed=name in shards), sources))
         files.write_json(folder / MANIFEST, manifest)
 
     def attach_lineage(self, release: str, ledger: Path, provenance: Provenance) -> None:

@@ -132,7 +132,7 @@ def write(path: Path, content: bytes, *, durable: bool = True) -> None:
         commit(drafted, path, durable=durable)
 
 
-def link(source: Path, target: Path, flushed: bool = False) -> None:
+def link(source: Path, target: Path, *, flushed: bool = False) -> None:
     """Gives `target` the bytes of `source`, without copying them where the file system has hard links."""
     if not is_local(target):
         remote = cast(Any, target)
